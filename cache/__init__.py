@@ -1,0 +1,1 @@
+"""HDF5 artefacts, addressed by a fingerprint of all that made them."""

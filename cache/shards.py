@@ -1,0 +1,78 @@
+"""How images are grouped into shards, and how a shard holds their boxes and features."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numba import njit
+
+from ..pipeline.datasets.dataset import Sample
+from ..pipeline.features import Features
+from .store import Artefact
+
+
+def into_shards(samples: Sequence[Sample], typical: int) -> Iterator[list[Sample]]:
+    """Runs of about `typical` images. Ids choose the cuts, so a new image changes few shards."""
+    shard: list[Sample] = []
+    for sample in samples:
+        shard.append(sample)
+        if len(shard) == 2 * typical or zlib.crc32(sample.id.encode()) % typical == 0:
+            yield shard
+            shard = []
+    if shard:
+        yield shard
+
+
+def pack_boxes(ids: list[str], boxes: list[np.ndarray]) -> Artefact:
+    """Rows `rows[i]:rows[i + 1]` belong to image i."""
+    rows = np.cumsum([0, *map(len, boxes)])
+    return Artefact({"boxes": np.concatenate(boxes), "rows": rows}, {"ids": ids})
+
+
+def unpack_boxes(shard: Artefact) -> dict[str, np.ndarray]:
+    return dict(zip(shard.meta["ids"], np.split(shard.arrays["boxes"], shard.arrays["rows"][1:-1])))
+
+
+def pack_features(ids: list[str], boxes: list[np.ndarray], features: list[Features]) -> Artefact:
+    """Most values are zero after a ReLU, so a bit marks the others and only they are kept."""
+    shard = pack_boxes(ids, boxes)
+    values = [_non_zero(part.codes.ravel()) for part in features]
+    shard.meta["width"] = features[0].width
+    shard.arrays |= {
+        "mask": np.concatenate([np.packbits(part.codes, axis=1) for part in features]),
+        "values": np.concatenate(values),
+        "starts": np.cumsum([0, *map(len, values)]),
+        "scale": np.concatenate([part.scale for part in features]),
+        "offset": np.concatenate([part.offset for part in features]),
+    }
+    return shard
+
+
+def unpack_features(shard: Artefact, index: int) -> tuple[np.ndarray, Features]:
+    """The boxes and features of one image of a shard."""
+    arrays = shard.arrays
+    rows = slice(*arrays["rows"][index : index + 2])
+    codes = np.unpackbits(arrays["mask"][rows], axis=1, count=shard.meta["width"])
+    _fill(codes.ravel(), arrays["values"][slice(*arrays["starts"][index : index + 2])])
+    return arrays["boxes"][rows], Features(codes, arrays["scale"][rows], arrays["offset"][rows])
+
+
+# Both loops avoid branches. Numpy's boolean indexing mispredicts on such masks, and is slower.
+@njit(cache=True, nogil=True)
+def _non_zero(codes: np.ndarray) -> np.ndarray:
+    values = np.empty(len(codes) + 1, np.uint8)
+    count = np.uint64(0)
+    for code in codes:
+        values[count] = code
+        count += np.uint64(code != 0)
+    return values[:count].copy()
+
+
+@njit(cache=True, nogil=True)
+def _fill(bits: np.ndarray, values: np.ndarray) -> None:
+    padded = np.append(values, np.zeros(1, np.uint8))
+    taken = np.uint64(0)
+    for i in range(len(bits)):
+        bit = bits[i]
+        bits[i] = bit * padded[taken]
+        taken += np.uint64(bit)

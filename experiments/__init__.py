@@ -1,0 +1,1 @@
+"""Workspaces, presets, demo scenes, studies and reports."""

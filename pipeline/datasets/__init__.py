@@ -1,0 +1,1 @@
+"""Datasets, and the readers that convert each format's boxes to ours."""

@@ -1,0 +1,139 @@
+"""COCO's JSON annotations."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from ..errors import RcnnError, listed, raise_all
+from .annotation import Annotation, Object
+from .dataset import Metric
+from .files import IMAGE_SUFFIXES
+from .text import number, read_bytes
+
+_SPLIT = re.compile(r"(?<![a-z])(trainval|train|validation|valid|val|test)(?![a-z])")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise RcnnError(f"{path}: malformed JSON: {error}") from None
+
+
+def read_box(bbox: Any) -> tuple[float, float, float, float]:
+    """COCO's (x, y, width, height) is zero-based and continuous, like our corners."""
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise ValueError(f"its bbox is {bbox!r}, not [x, y, width, height]")
+    x, y, width, height = (number(value, "a value of its bbox") for value in bbox)
+    if width < 0 or height < 0:
+        raise ValueError(f"its bbox {bbox} has a negative size")
+    return x, y, x + width, y + height
+
+
+class CocoSource:
+    """Each JSON file is a split. An image's id is its file's stem, as COCO's numbers may repeat."""
+
+    def __init__(self, folder: Path, files: list[Path], documents: list[Path]) -> None:
+        self.folder = folder
+        self.metric: Metric = "11point"
+        self.declared_classes: list[str] = []
+        # COCO's numbers for each split that was read, which result files refer to.
+        self.image_ids: dict[str, dict[str, str]] = {}
+        self.categories: dict[str, dict[str, str]] = {}
+        self._annotations: dict[str, Annotation] = {}
+        self._unlabelled: set[str] = set()
+        self._images = defaultdict(list)
+        for file in files:
+            if file.suffix.lower() in IMAGE_SUFFIXES:
+                self._images[file.name].append(file)
+
+        instances = [file for file in documents if file.name.lower().startswith("instances_")]
+        self._documents = defaultdict(list)
+        for file in instances or documents:
+            words = _SPLIT.findall(file.relative_to(folder).as_posix().lower())
+            self._documents[words[-1] if words else file.stem.lower()].append(file)
+
+    def split_names(self) -> list[str]:
+        return list(self._documents)
+
+    def split(self, name: str) -> list[str]:
+        if name not in self.image_ids:
+            path, *others = self._documents[name]
+            if others:
+                raise self._ambiguous([path, *others])
+            try:
+                self._read(path, name)
+            except (KeyError, TypeError, AttributeError) as error:
+                fault = f"{error} is missing" if isinstance(error, KeyError) else error
+                raise RcnnError(f"{path}: not COCO annotations: {fault}") from None
+        return list(self.image_ids[name].values())
+
+    def labelled_ids(self) -> list[str]:
+        if len(self._documents) > 1:
+            raise self._ambiguous([file for files in self._documents.values() for file in files])
+        return sorted(self.split(self.split_names()[0]))
+
+    def unlabelled_count(self) -> int:
+        return sum(map(len, self._images.values())) - len(self._annotations)
+
+    def is_labelled(self, id: str) -> bool:
+        return id not in self._unlabelled
+
+    def annotation(self, id: str) -> Annotation:
+        return self._annotations[id]
+
+    def _ambiguous(self, files: list[Path]) -> RcnnError:
+        return RcnnError(
+            f"cannot tell which of {listed([str(file) for file in files])} to use; name them "
+            "instances_train.json and instances_val.json, or point to a single file"
+        )
+
+    def _read(self, path: Path, split: str) -> None:
+        document = read_json(path)
+        names = {str(item["id"]): str(item["name"]) for item in document["categories"]}
+        self.categories[split] = names
+        self.declared_classes += names.values()
+
+        found, faults = {}, []
+        for image in document["images"]:
+            listed_as = PureWindowsPath(image["file_name"])  # It splits at either slash.
+            size = [image.get(side) or 0 for side in ("width", "height")]
+            stated = (int(size[0]), int(size[1])) if all(size) else None
+            source = f"{path}, image {image['file_name']}"
+            if str(image["id"]) in found:
+                faults.append(f"{source}: its id {image['id']} is used twice")
+            file = self._find_image(listed_as, faults)
+            found[str(image["id"])] = Annotation(listed_as.stem, source, file, stated, [])
+
+        for index, item in enumerate(document.get("annotations") or [], start=1):
+            try:
+                for key, known in (("image_id", found), ("category_id", names)):
+                    if str(item.get(key)) not in known:
+                        raise ValueError(f"its {key} {item.get(key)!r} is not declared")
+                x1, y1, x2, y2 = read_box(item.get("bbox"))
+                box = x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)
+                crowd = number(item.get("iscrowd") or 0, "iscrowd") != 0
+                found[str(item["image_id"])].objects.append(
+                    Object(names[str(item["category_id"])], box, crowd=crowd)
+                )
+            except ValueError as error:
+                faults.append(f"{path}: annotation {item.get('id', index)}: {error}")
+
+        for annotation in found.values():
+            if (twin := self._annotations.setdefault(annotation.id, annotation)) is not annotation:
+                faults.append(f"{twin.source} and {annotation.source} share a name")
+        raise_all(faults)
+        self.image_ids[split] = {key: annotation.id for key, annotation in found.items()}
+        if not document.get("annotations"):
+            self._unlabelled.update(self.image_ids[split].values())
+
+    def _find_image(self, listed_as: PureWindowsPath, faults: list[str]) -> Path | None:
+        files = self._images.get(listed_as.name, [])
+        if len(files) > 1:
+            depth = len(listed_as.parts)
+            if len(closer := [f for f in files if f.parts[-depth:] == listed_as.parts]) != 1:
+                faults.append(f"{listed([str(file) for file in files])} share a name")
+            files = closer
+        return files[0] if files else None

@@ -1,0 +1,40 @@
+"""Finding a dataset's files."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+
+
+def dataset_folder(path: Path) -> Path:
+    """The folder that holds a dataset's images, given the dataset's own folder or a COCO file."""
+    if path.is_file():
+        return path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
+    # The archives unpack to VOCdevkit/VOC2007, beside the devkit's own files.
+    years = [*path.glob("VOC20[0-9][0-9]"), *path.glob("VOCdevkit/VOC20[0-9][0-9]")]
+    return years[0] if len(years) == 1 else path
+
+
+def dataset_files(path: Path) -> list[Path]:
+    """Every file that reading the dataset at `path` may look at."""
+    return list(visible_files(dataset_folder(path), (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))
+
+
+def visible_files(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
+    """Every file below `folder` with one of `suffixes` in any case, in order, hidden ones aside."""
+    endings = tuple(suffixes)
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        real = here.resolve()
+        folders[:] = sorted(
+            name
+            for name in folders
+            # A link back to a parent would never end.
+            if _visible(name) and not real.is_relative_to((here / name).resolve())
+        )
+        yield from (here / n for n in sorted(files) if _visible(n) and n.lower().endswith(endings))
+
+
+def _visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"

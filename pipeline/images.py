@@ -1,0 +1,111 @@
+"""The one image decoder, used by every stage."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from .errors import RcnnError
+
+MAX_PIXELS = 150_000_000
+MAX_IMAGE_BYTES = 1_000_000_000
+
+# Pillow picks a decoder by content, not by name, and some of its others start outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+ImageLike = str | os.PathLike[str] | np.ndarray | Image.Image
+
+
+class Header(NamedTuple):
+    """An image's (width, height) as stored and as a viewer shows it."""
+
+    stored: tuple[int, int]
+    upright: tuple[int, int]
+    turned: bool
+
+
+def read_image(path: str | os.PathLike[str], *, upright: bool = True) -> np.ndarray:
+    """Decode to height x width x 3, RGB, uint8, turned as its EXIF tag says if `upright`."""
+    with _opened(Path(path)) as image:
+        return _pixels(image, upright)
+
+
+def read_header(path: Path, *, check_data: bool) -> Header:
+    """The size of an image. `check_data` also finds truncation, at an eighth of a JPEG's size."""
+    with _opened(path) as image:
+        stored, orientation = image.size, _orientation(image)
+        if check_data:
+            image.draft(None, (1, 1))
+            image.load()
+    return Header(stored, stored[::-1] if orientation > 4 else stored, orientation != 1)
+
+
+def as_image(source: ImageLike) -> np.ndarray:
+    """Pixels as `read_image` gives them, from a path, a PIL image or an integer array."""
+    if isinstance(source, Image.Image):
+        return _pixels(source, upright=True)
+    if not isinstance(source, np.ndarray):
+        return read_image(source)
+    shaped = source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (1, 3, 4))
+    if not shaped or not source.size or source.dtype not in (np.uint8, np.uint16):
+        raise RcnnError(
+            "an image array must be uint8 or uint16, and height x width with 1, 3 (RGB) or 4 "
+            f"channels last; this is {source.dtype} of shape {source.shape}"
+        )
+    if source.dtype == np.uint16:
+        source = (source >> 8).astype(np.uint8)
+    colours = np.atleast_3d(source)[..., :3]
+    return np.ascontiguousarray(colours if colours.shape[2] == 3 else colours.repeat(3, axis=2))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = f"{path}: more than the limit of {MAX_PIXELS // 10**6} megapixels"
+    try:
+        if path.stat().st_size > MAX_IMAGE_BYTES:
+            raise RcnnError(f"{path}: larger than the limit of {MAX_IMAGE_BYTES // 10**6} MB")
+        # Pillow warns of sizes within our limit, and of broken EXIF blocks that it reads past.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise RcnnError(too_large)
+            yield image
+    except Image.DecompressionBombError:
+        raise RcnnError(too_large) from None
+    except (OSError, SyntaxError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise RcnnError(f"{path}: not a readable image ({reason})") from None
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself, and reports their upright size.
+        return 1
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation)
+    except SyntaxError:  # Viewers show an image with a broken EXIF block as it is stored.
+        return 1
+    return value if isinstance(value, int) and value in _TO_UPRIGHT else 1
+
+
+def _pixels(image: Image.Image, upright: bool) -> np.ndarray:
+    if upright and (orientation := _orientation(image)) != 1:
+        image = image.transpose(_TO_UPRIGHT[orientation])
+    if image.mode == "F" or image.mode.startswith("I"):  # Pillow's convert() would clip these.
+        levels = np.asarray(image)
+        if image.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
+            raise ValueError("32-bit pixels have no known range; save it with 8 or 16 bits")
+        return as_image(levels.astype(np.uint16))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))

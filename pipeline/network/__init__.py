@@ -1,0 +1,1 @@
+"""Everything that runs in torch: the warp, backbones, feature extraction, fine-tuning."""

@@ -1,0 +1,87 @@
+"""From an image and its regions to their features."""
+
+from collections.abc import Collection
+
+import numpy as np
+import torch
+from torch.fx.experimental.optimization import fuse
+
+from ..errors import RcnnError
+from ..features import LEVELS, Features
+from .backbones import Backbone, create_backbone
+from .devices import choose_device, choose_dtype
+from .spec import NetworkSpec, Weights
+from .warp import Warp, Windows, flat_pixels
+from .winograd import use_winograd
+
+# Input pixels a batch. On a CPU, larger batches fall out of the cache.
+_BATCH_PIXELS = {"cpu": 700_000, "mps": 4_000_000, "cuda": 16_000_000}
+
+
+def load_network(
+    spec: NetworkSpec, weights: Weights, layers: Collection[str]
+) -> tuple[Backbone, Warp]:
+    """The backbone, which shares the memory of `weights`, and the warp that feeds it."""
+    backbone = create_backbone(spec.name, spec.size)
+    backbone.load({name: torch.from_numpy(array) for name, array in weights.items()}, layers)
+    return backbone, Warp(spec.size, spec.context, spec.mode, backbone.mean, backbone.std)
+
+
+class Extractor:
+    """Warps each region by itself and sends it through the network once, for all `layers`."""
+
+    def __init__(
+        self, spec: NetworkSpec, weights: Weights, layers: Collection[str], device: str | None
+    ) -> None:
+        self.layers = tuple(layers)
+        self.device = choose_device(device)
+        self.dtype = choose_dtype(self.device, spec.precision)
+        self.batch_size = max(1, _BATCH_PIXELS[self.device.type] // spec.size**2)
+        self.backbone, self.warp = load_network(spec, weights, layers)
+        self.backbone.eval()
+        _fold_batch_norm(self.backbone)
+        self.backbone.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore
+        if (self.device.type, self.dtype) == ("cpu", torch.float32):
+            use_winograd(self.backbone)
+
+    @torch.inference_mode()
+    def __call__(self, image: np.ndarray, boxes: np.ndarray) -> dict[str, Features]:
+        """One row for each of `boxes`, of which there must be at least one.
+
+        Batches never span images, so that a photograph gets the very features of the cache.
+        """
+        pixels = torch.from_numpy(flat_pixels(image)).to(self.device)
+        parts: dict[str, list[tuple[torch.Tensor, ...]]] = {layer: [] for layer in self.layers}
+        for batch in np.array_split(boxes, -(-len(boxes) // self.batch_size)):
+            warped = self.warp(pixels, Windows.of_image(image, batch)).to(self.dtype)
+            for layer, values in self.backbone(warped, self.layers).items():
+                parts[layer].append(quantise(values))
+
+        features = {
+            layer: Features(*(torch.cat(field).numpy(force=True) for field in zip(*batches)))
+            for layer, batches in parts.items()
+        }
+        if not all(np.isfinite(rows.scale).all() for rows in features.values()):
+            raise RcnnError(
+                f"the features are not finite in {self.dtype}: check the weights, or set "
+                "backbone.precision=float32"
+            )
+        return features
+
+
+def quantise(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The fields of `Features`, made on the device so that a quarter of the bytes leave it."""
+    values = values.float()
+    offset = values.amin(dim=1).clamp(max=0)
+    scale = ((values.amax(dim=1) - offset) / LEVELS).clamp(min=1e-30)
+    return ((values - offset[:, None]) / scale[:, None]).round_().to(torch.uint8), scale, offset
+
+
+def _fold_batch_norm(backbone: Backbone) -> None:
+    """Merge a ResNet's normalisation into its convolutions. Not every other network traces."""
+    if type(backbone.net).__name__ == "ResNet":
+        for stage in backbone.net.children():
+            if isinstance(stage, torch.nn.Sequential):
+                for name, block in stage.named_children():
+                    if list(block.children()):
+                        stage.set_submodule(name, fuse(block))

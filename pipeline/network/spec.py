@@ -1,0 +1,20 @@
+"""A network as plain data: what a model file or the store holds, and needs no torch to handle."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+WarpMode = Literal["warp", "square", "square_no_context"]
+Weights = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    """With the weights, all that decides which features a region gets."""
+
+    name: str
+    size: int
+    context: int
+    mode: WarpMode
+    precision: str

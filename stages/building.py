@@ -1,0 +1,61 @@
+"""Building what is not in the store yet."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from ..cache.store import Lost
+from .graph import Stage
+from .run import Run
+
+log = logging.getLogger(__name__)
+
+
+def ancestry(run: Run, target: str) -> list[Stage]:
+    """`target` and the stages that it rests on, in running order."""
+    needed = {target}
+    for stage in reversed(list(run.stages.values())):
+        if stage.name in needed:
+            needed.update(stage.needs)
+    return [stage for stage in run.stages.values() if stage.name in needed]
+
+
+def build(
+    runs: Sequence[Run], target: str, after: Callable[[Stage], object] = lambda stage: None
+) -> list[str]:
+    """Bring every run up to `target`, doing shared work once. Returns the stages that had work."""
+    worked: dict[str, None] = {}
+    lost = set()
+    while True:
+        try:
+            for stage in ancestry(runs[0], target):
+                if _build_stage(stage, runs):
+                    worked[stage.name] = None
+                after(stage)
+            return list(worked)
+        except Lost as error:  # Found only on reading. Starting over rebuilds just that file.
+            if str(error) in lost:
+                raise
+            lost.add(str(error))
+        finally:
+            runs[0].digests.save()
+
+
+def _build_stage(stage: Stage, runs: Sequence[Run]) -> bool:
+    distinct = {run.key(stage.name): run for run in runs}
+    groups = defaultdict(list)
+    for run in distinct.values():
+        if not run.is_built(stage.name):
+            groups[run.key(stage.shares or stage.name)].append(run)
+
+    for group in groups.values():
+        started = time.perf_counter()
+        results = stage.module.build(group) if stage.shares else [stage.module.build(group[0])]
+        seconds = time.perf_counter() - started
+        for run, result in zip(group, results, strict=True):
+            result.meta = {"shards": [], "seconds": seconds / len(group)} | result.meta
+            run.store.save(run.name(stage.name), result)
+            run.memo.pop(run.name(stage.name), None)
+        log.info("%s: done in %.1f s", stage.name, seconds)
+    return bool(groups)

@@ -1,0 +1,150 @@
+"""Settle the network: pretrained weights, fine-tuned unless `finetune.iterations` is 0."""
+
+import logging
+import tempfile
+import time
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ..cache.fingerprint import fingerprint
+from ..cache.store import Artefact
+from ..pipeline.datasets.dataset import seeded_choice
+from ..pipeline.errors import RcnnError
+from ..pipeline.labels import window_labels
+from ..pipeline.network.backbones import create_backbone
+from ..pipeline.network.extractor import load_network
+from ..pipeline.network.finetuning import Recipe, Trainer
+from ..pipeline.network.pretrained import pretrained_weights
+from ..pipeline.network.sampling import PixelBank, WindowPool
+from ..pipeline.network.spec import NetworkSpec, Weights
+from .estimates import check_disk
+from .inputs import read_proposals, training_regions
+from .run import Run
+from .tables import csv_text
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 100
+_CURVE_POINTS, _FEWEST_STEPS_A_POINT = 100, 50
+_CURVE = ("step", "loss", "held_out_loss", "held_out_accuracy")
+CHECKPOINT_SECONDS = 120
+
+log = logging.getLogger(__name__)
+
+
+def build(run: Run) -> Artefact:
+    params = run.params
+    backbone = create_backbone(params.backbone.name, params.warp.size)
+    spec = NetworkSpec(
+        backbone.name, backbone.size, params.warp.context, params.warp.mode,
+        params.backbone.precision,
+    )  # fmt: skip
+    weights = pretrained_weights(backbone, run.path("backbone.weights"))
+    load_network(spec, weights, ["fc7" if params.finetune.iterations else "pool5"])
+
+    result = Artefact(meta={"curve": []})
+    if params.finetune.iterations:
+        weights, result = _finetuned(run, spec, weights)
+    digest = fingerprint(weights)
+    name = f"finetune/weights/{digest}"
+    if not run.store.has(name):
+        run.store.save(name, Artefact(weights))
+    result.meta |= {
+        "shards": [name, *result.meta.get("shards", [])],
+        "digest": digest,
+        "spec": asdict(spec),
+        "mean": backbone.mean,
+        "std": backbone.std,
+        "tensors": {layer: backbone.tensors_for(layer) for layer in backbone.layers},
+    }
+    return result
+
+
+def publish(run: Run) -> dict[str, str]:
+    return {"plots/finetune.csv": csv_text(_CURVE, run.result("finetune").meta["curve"])}
+
+
+def _finetuned(run: Run, spec: NetworkSpec, start: Weights) -> tuple[Weights, Artefact]:
+    """The weights, and the head with its curve. An edit to the test split leaves them be."""
+    settings, samples = run.params.finetune, run.dataset.train
+    proposals, classes = read_proposals(run), len(run.dataset.classes)
+    boxes = [training_regions(sample, proposals[sample.id]) for sample in samples]
+    labels = [
+        window_labels(sample, regions, classes, settings.positive_iou)
+        for sample, regions in zip(samples, boxes)
+    ]
+    images = list(map(run.image_identity, samples))
+    recipe = run.code("finetune"), asdict(spec), settings.model_dump(), classes
+    key = fingerprint(recipe, start, images, boxes, labels)
+
+    name = f"finetune/head/{key}"
+    if run.store.has(name) and run.store.has((done := run.store.load(name)).meta["weights"]):
+        weights = run.store.load(done.meta["weights"]).arrays
+    else:
+        recipe = Recipe(**settings.model_dump(exclude={"positive_iou"}))
+        trainer = Trainer(spec, start, classes, recipe, run.machine.device)
+        checkpoint = f"finetune/checkpoint/{key}"
+        curve = _train(run, trainer, _pools(run, boxes, labels), checkpoint)
+        weights, head = trainer.weights()
+        done = Artefact(head, {"curve": curve, "weights": f"finetune/weights/{fingerprint(weights)}"})
+        run.store.save(done.meta["weights"], Artefact(weights))
+        run.store.save(name, done)
+        run.store.path(checkpoint).unlink(missing_ok=True)
+    return weights, Artefact(done.arrays, {"curve": done.meta["curve"], "shards": [name]})
+
+
+def _pools(
+    run: Run, boxes: list[np.ndarray], labels: list[np.ndarray]
+) -> tuple[WindowPool, WindowPool]:
+    """Windows to train on, and windows from a few other training images to watch progress on."""
+    ids = [sample.id for sample in run.dataset.train]
+    count = min(int(len(ids) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
+    held_out = set(seeded_choice(ids, count, "held out"))
+
+    def pool(is_held_out: bool) -> WindowPool:
+        rows = [row for row, id in enumerate(ids) if (id in held_out) == is_held_out]
+        return WindowPool(rows, [boxes[row] for row in rows], [labels[row] for row in rows])
+
+    training = pool(False)
+    if not training.has_both_kinds:
+        raise RcnnError(
+            "fine-tuning needs both foreground and background regions: change "
+            "finetune.positive_iou, or raise proposals.max_boxes"
+        )
+    return training, pool(True)
+
+
+def _train(
+    run: Run, trainer: Trainer, pools: tuple[WindowPool, WindowPool], checkpoint: str
+) -> list[list[Any]]:
+    training, watched = pools
+    progress = {"curve": [], "losses": []}
+    if run.store.has(checkpoint):
+        saved = run.store.load(checkpoint)
+        trainer.resume(saved.arrays)
+        progress = saved.meta
+        log.info("finetune: resuming at step %d", trainer.step)
+
+    samples, total, first = run.dataset.train, trainer.recipe.iterations, trainer.step
+    every = max(_FEWEST_STEPS_A_POINT, total // _CURVE_POINTS)
+    network_bytes = sum(parameter.nbytes for parameter in trainer.model.parameters())
+    pixel_bytes = 4 * sum(sample.width * sample.height for sample in samples)
+    check_disk(run.store, "finetune", pixel_bytes + 4 * network_bytes)
+    with tempfile.TemporaryFile(dir=run.store.root) as file:
+        decoded = (sample.read(run.image_folder) for sample in samples)
+        bank = PixelBank(run.machine.track(decoded, len(samples), "decode"), file, trainer.device)
+        saved_at = stepped_at = time.monotonic()
+        for loss in run.machine.track(trainer.steps(bank, training), total - first, "finetune"):
+            if trainer.step == first + 2:  # The first step also warms the device up.
+                remaining = (time.monotonic() - stepped_at) * (total - trainer.step)
+                check_disk(run.store, "finetune", 2 * network_bytes, remaining)
+            progress["losses"].append(loss)
+            if trainer.step % every == 0 or trainer.step == total:
+                scores = trainer.held_out(bank, watched) if watched.has_both_kinds else (None, None)
+                progress["curve"].append([trainer.step, np.mean(progress["losses"]), *scores])
+                progress["losses"] = []
+            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                run.store.save(checkpoint, Artefact(trainer.checkpoint(), progress))
+                saved_at = time.monotonic()
+            stepped_at = time.monotonic()
+    return progress["curve"]

@@ -1,0 +1,88 @@
+"""The stages, with what each reads and writes. `rcnn run` and dvc.yaml both follow this."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+from ..cache.fingerprint import imported_files
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A step of the pipeline. Its module is imported only when there is work, as that is slow.
+
+    The module has `build(run) -> Artefact`, or, if the stage has `shares`, `build(runs) -> list`.
+    If it has results for users, `publish(run)` gives their content by path below results/.
+    """
+
+    name: str
+    needs: tuple[str, ...] = ()
+    params: tuple[str, ...] = ()  # groups, or dotted keys
+    files: tuple[str, ...] = ()  # those parameters that name a file or folder to read
+    shares: str | None = None  # Runs that agree on this earlier stage are built in one pass.
+    outputs: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
+    plots: dict[str, dict[str, object]] = field(default_factory=dict, compare=False)
+    package: str = __name__.rpartition(".")[0]
+
+    @property
+    def module(self) -> ModuleType:
+        return import_module(f"{self.package}.{self.name}")
+
+    def code(self) -> list[Path]:
+        """The files whose edits change this stage's result: its own, and the method it calls."""
+        spec = find_spec(f"{self.package}.{self.name}")
+        assert spec and spec.origin
+        method = Path(__file__).parents[1] / "pipeline"
+        return imported_files(Path(spec.origin), (method, method.with_name("experiments")))
+
+
+STAGES = (
+    Stage("prepare", params=("data",), files=("data.path",), outputs=("splits",)),
+    Stage("proposals", ("prepare",), ("proposals",), files=("proposals.file",)),
+    Stage(
+        "finetune",
+        ("proposals",),
+        ("backbone", "warp", "finetune"),
+        files=("backbone.weights",),
+        plots={
+            "plots/finetune.csv": {
+                "x": "step",
+                "y": ["loss", "held_out_loss", "held_out_accuracy"],
+                "title": "Fine-tuning",
+            }
+        },
+    ),
+    Stage("features", ("finetune",), ("features",), shares="finetune", outputs=("warps.jpg",)),
+    Stage(
+        "svm",
+        ("features",),
+        ("svm", "detect.scorer", "evaluate.split"),
+        shares="features",
+        plots={"plots/mining.csv": {"x": "images", "y": "negatives", "title": "Mined negatives"}},
+    ),
+    Stage("regression", ("features",), ("regression", "evaluate.split")),
+    Stage(
+        "detect",
+        ("svm", "regression"),
+        ("detect",),
+        shares="features",
+        outputs=("detections", "model.safetensors"),
+    ),
+    Stage(
+        "evaluate",
+        ("detect",),
+        ("evaluate",),
+        metrics=("metrics.json",),
+        plots={
+            "plots/ap.csv": {"template": "bar_horizontal", "x": "ap", "y": "class", "title": "AP"},
+            "plots/precision_recall.csv": {
+                "x": "recall",
+                "y": "precision",
+                "title": "Mean precision against recall",
+            },
+        },
+    ),
+)

@@ -1,0 +1,150 @@
+"""One set of parameters over one store: the fingerprint of each stage, and its result."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from ..cache.fingerprint import FileDigests, code_fingerprint, fingerprint
+from ..cache.store import FORMAT, Artefact, Store
+from ..pipeline.datasets.dataset import Dataset, Sample
+from ..pipeline.datasets.files import dataset_files, dataset_folder, visible_files
+from ..pipeline.errors import RcnnError
+from .graph import Stage
+from .params import Params
+
+T = TypeVar("T")
+
+
+class Track(Protocol):
+    """Passes items through while showing progress."""
+
+    def __call__(self, items: Iterable[T], total: int, label: str) -> Iterable[T]: ...
+
+
+def untracked(items: Iterable[T], total: int, label: str) -> Iterable[T]:
+    return items
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How work gets done here. None of it is a parameter, and none of it is fingerprinted."""
+
+    device: str | None = None
+    workers: int | None = None
+    track: Track = untracked
+
+    @cached_property
+    def cores(self) -> int:
+        from joblib import cpu_count  # It knows of containers' and schedulers' limits.
+
+        return self.workers or cpu_count()
+
+
+@dataclass
+class Run:
+    params: Params
+    folder: Path  # Relative paths among the parameters start here.
+    store: Store
+    stages: Mapping[str, Stage]
+    digests: FileDigests
+    machine: Machine
+    # What is known by fingerprint. Variants share it, so nothing is read twice for them.
+    memo: dict[object, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.key = cache(self._key)
+
+    def variant(self, changes: Mapping[str, Any]) -> "Run":
+        params = self.params.changed(changes)
+        return Run(
+            params, self.folder, self.store, self.stages, self.digests, self.machine, self.memo
+        )
+
+    def remembered(self, key: object, compute: Callable[[], T]) -> T:
+        if key not in self.memo:
+            self.memo[key] = compute()
+        return self.memo[key]
+
+    def path(self, key: str) -> Path | None:
+        """Where a parameter that names a file points."""
+        value = self.params.get(key)
+        return None if value is None else self.folder / Path(value).expanduser()
+
+    def code(self, stage: str) -> str:
+        files = self.stages[stage].code
+        return self.remembered(("code", stage), lambda: code_fingerprint(files()))
+
+    def causes(self, stage: str) -> dict[str, Any]:
+        """All that decides a stage's result."""
+        declared = self.stages[stage]
+        return {
+            "format": FORMAT,
+            "code": self.code(stage),
+            "params": self.params.flat(*declared.params),
+            "files": {key: self._content(key) for key in declared.files},
+            "stages": {name: self.key(name) for name in declared.needs},
+        }
+
+    def _key(self, stage: str) -> str:
+        return fingerprint(stage, self.causes(stage))
+
+    def _content(self, key: str) -> str | None:
+        path = self.path(key)
+        if path is None:
+            return None
+        if not path.exists():
+            raise RcnnError(f"{key}: {path} does not exist")
+
+        def digest() -> str | None:
+            if key == "data.path":
+                files = dataset_files(path)
+            elif path.is_dir():
+                files = list(visible_files(path, ("",)))
+            else:
+                return self.digests(path)
+            start = len(str(dataset_folder(path)))
+            return fingerprint([(file.as_posix()[start:], self.digests(file)) for file in files])
+
+        return self.remembered(path, digest)
+
+    def name(self, stage: str) -> str:
+        """The name in the store of a stage's result."""
+        return f"{stage}/result/{self.key(stage)}"
+
+    def result(self, stage: str) -> Artefact:
+        """A built stage's result. `meta["shards"]` names the other artefacts that are part of it."""
+        return self.remembered(self.name(stage), lambda: self.store.load(self.name(stage)))
+
+    def artefacts(self, stage: str) -> list[str]:
+        return [self.name(stage), *self.result(stage).meta["shards"]]
+
+    def is_built(self, stage: str) -> bool:
+        return self.store.has(self.name(stage)) and all(map(self.store.has, self.artefacts(stage)))
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.remembered(
+            ("dataset", self.key("prepare")),
+            lambda: Dataset.from_json(self.result("prepare").meta["dataset"]),
+        )
+
+    @cached_property
+    def image_folder(self) -> Path:
+        return dataset_folder(self.path("data.path") or self.folder)
+
+    @property
+    def training_samples(self) -> list[Sample]:
+        """The images that the SVMs and regressors learn from: never the ones to be scored."""
+        scored = {sample.id for sample in self.scored_samples}
+        return [sample for sample in self.dataset.train if sample.id not in scored]
+
+    @property
+    def scored_samples(self) -> list[Sample]:
+        dataset = self.dataset
+        return dataset.test if self.params.evaluate.split == "test" else dataset.validation
+
+    def image_identity(self, sample: Sample) -> tuple[str, str | None, bool]:
+        """What a fingerprint must hold to stand for an image's pixels."""
+        return sample.id, self.digests(self.image_folder / sample.file), sample.upright
