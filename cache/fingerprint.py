@@ -24,7 +24,8 @@ def fingerprint(*values: object) -> str:
 
 
 def _array_digest(array: np.ndarray) -> tuple[str, tuple[int, ...], str]:
-    return array.dtype.str, array.shape, hashlib.sha256(np.ascontiguousarray(array)).hexdigest()
+    content = array.ravel().view(np.uint8).data
+    return array.dtype.str, array.shape, hashlib.sha256(content).hexdigest()
 
 
 class FileDigests:

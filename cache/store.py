@@ -61,7 +61,9 @@ class Store:
                 file[key] = array
         content, now = buffer.getbuffer(), int(time.time())
         checksum = zlib.crc32(content[_SEAL_BYTES:])
-        seal = f"classic-rcnn format {FORMAT}\ncrc32 {checksum:08x} bytes {len(content)} time {now}\n"
+        seal = (
+            f"classic-rcnn format {FORMAT}\ncrc32 {checksum:08x} bytes {len(content)} time {now}\n"
+        )
         content[:_SEAL_BYTES] = seal.encode().ljust(_SEAL_BYTES, b"\0")
         write_atomically(self.path(name), content)
         _stamp(self.path(name), now)
@@ -73,7 +75,7 @@ class Store:
             return Artefact(arrays, json.loads(datasets["meta"][()]))
 
     def has(self, name: str) -> bool:
-        """Whether it is there and whole. Only a file that changed since its seal is read through."""
+        """Whether it is there and whole. Only a file changed since its seal is read through."""
         try:
             with self.path(name).open("rb") as file:
                 seal, stat = _SEAL.fullmatch(file.read(_SEAL_BYTES)), os.fstat(file.fileno())

@@ -51,7 +51,7 @@ def read_header(path: Path, *, check_data: bool) -> Header:
         if check_data:
             image.draft(None, (1, 1))
             image.load()
-    return Header(stored, stored[::-1] if orientation > 4 else stored, orientation != 1)
+    return Header(stored, (stored[1], stored[0]) if orientation > 4 else stored, orientation != 1)
 
 
 def as_image(source: ImageLike) -> np.ndarray:

@@ -15,7 +15,7 @@ def class_overlaps(sample: Sample, regions: np.ndarray, classes: int) -> np.ndar
 
 
 def in_crowd(sample: Sample, regions: np.ndarray, classes: int) -> np.ndarray:
-    """Regions x classes: whether a region lies mostly inside a crowd of that class, or covers it."""
+    """Regions x classes: whether a region is mostly inside a crowd of that class, or covers it."""
     crowds = sample.boxes[sample.crowd]
     shares = np.maximum(iou(regions, crowds, of_first=True), 2 * iou(regions, crowds))
     return _by_class(shares, sample.labels[sample.crowd], classes) >= _INSIDE_A_CROWD

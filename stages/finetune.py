@@ -40,7 +40,8 @@ def build(run: Run) -> Artefact:
         params.backbone.precision,
     )  # fmt: skip
     weights = pretrained_weights(backbone, run.path("backbone.weights"))
-    load_network(spec, weights, ["fc7" if params.finetune.iterations else "pool5"])
+    loaded, _ = load_network(spec, weights, ["fc7" if params.finetune.iterations else "pool5"])
+    grid = loaded.shape("pool5")
 
     result = Artefact(meta={"curve": []})
     if params.finetune.iterations:
@@ -53,6 +54,7 @@ def build(run: Run) -> Artefact:
         "shards": [name, *result.meta.get("shards", [])],
         "digest": digest,
         "spec": asdict(spec),
+        "grid": grid,
         "mean": backbone.mean,
         "std": backbone.std,
         "tensors": {layer: backbone.tensors_for(layer) for layer in backbone.layers},
@@ -86,7 +88,9 @@ def _finetuned(run: Run, spec: NetworkSpec, start: Weights) -> tuple[Weights, Ar
         checkpoint = f"finetune/checkpoint/{key}"
         curve = _train(run, trainer, _pools(run, boxes, labels), checkpoint)
         weights, head = trainer.weights()
-        done = Artefact(head, {"curve": curve, "weights": f"finetune/weights/{fingerprint(weights)}"})
+        done = Artefact(
+            head, {"curve": curve, "weights": f"finetune/weights/{fingerprint(weights)}"}
+        )
         run.store.save(done.meta["weights"], Artefact(weights))
         run.store.save(name, done)
         run.store.path(checkpoint).unlink(missing_ok=True)

@@ -75,6 +75,7 @@ STAGES = (
         "evaluate",
         ("detect",),
         ("evaluate",),
+        outputs=("details.json",),
         metrics=("metrics.json",),
         plots={
             "plots/ap.csv": {"template": "bar_horizontal", "x": "ap", "y": "class", "title": "AP"},

@@ -1,28 +1,15 @@
 """What stages read from the shards of earlier ones."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ..cache.shards import unpack_boxes, unpack_features
 from ..pipeline.datasets.dataset import Sample
-from ..pipeline.features import Features
+from ..pipeline.detections import Detections
 from ..pipeline.network.spec import NetworkSpec, Weights
+from ..pipeline.regions import Regions
 from .run import Run
-
-
-class Regions(NamedTuple):
-    """An image's cached rows: for a training image its objects' boxes, then its proposals."""
-
-    sample: Sample
-    boxes: np.ndarray
-    features: dict[str, Features]
-    objects: int  # how many rows are ground truth
-
-    def proposals_only(self) -> "Regions":
-        features = {layer: rows[self.objects :] for layer, rows in self.features.items()}
-        return Regions(self.sample, self.boxes[self.objects :], features, 0)
 
 
 def read_proposals(run: Run) -> dict[str, np.ndarray]:
@@ -44,7 +31,7 @@ def read_network(run: Run) -> tuple[NetworkSpec, Weights]:
 
 
 def read_regions(run: Run, samples: Sequence[Sample], layers: Collection[str]) -> Iterator[Regions]:
-    """Stream the cached rows of `samples`, in the dataset's order, one shard in memory at a time."""
+    """Stream the cached rows of `samples`, in the dataset's order, holding one shard at a time."""
     wanted = {sample.id: sample for sample in samples}
     trained = {sample.id for sample in run.dataset.train}
     for entry in run.result("features").meta["index"]:
@@ -60,3 +47,9 @@ def read_regions(run: Run, samples: Sequence[Sample], layers: Collection[str]) -
                     {layer: features for layer, (_, features) in rows.items()},
                     len(sample.training_boxes) if id in trained else 0,
                 )
+
+
+def read_detections(run: Run, kind: str = "regressed") -> Detections:
+    """The scored images' detections: "regressed", or "plain" for the proposals' own boxes."""
+    arrays = run.result("detect").arrays
+    return Detections(*(arrays[f"{kind}.{name}"] for name in Detections.__dataclass_fields__))

@@ -1,10 +1,9 @@
 """A contact sheet of warped regions, so that users see what the network sees."""
 
-import io
-
 import numpy as np
 from PIL import Image
 
+from ..pipeline.drawing import jpeg_bytes
 from ..pipeline.network.warp import Warp
 from .inputs import read_proposals
 from .run import Run
@@ -28,6 +27,4 @@ def contact_sheet(run: Run) -> bytes:
         boxes = np.vstack([sample.training_boxes[:_OBJECTS], proposals[sample.id]])[:_COLUMNS]
         for column, picture in enumerate(warp.pictures(sample.read(run.image_folder), boxes)):
             sheet.paste(Image.fromarray(picture), (column * step, row * step))
-    file = io.BytesIO()
-    sheet.save(file, "JPEG", quality=88)
-    return file.getvalue()
+    return jpeg_bytes(sheet)

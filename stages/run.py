@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from ..cache.fingerprint import FileDigests, code_fingerprint, fingerprint
 from ..cache.store import FORMAT, Artefact, Store
-from ..pipeline.datasets.dataset import Dataset, Sample
+from ..pipeline.datasets.dataset import Dataset, Metric, Sample
 from ..pipeline.datasets.files import dataset_files, dataset_folder, visible_files
 from ..pipeline.errors import RcnnError
 from .graph import Stage
@@ -114,7 +114,7 @@ class Run:
         return f"{stage}/result/{self.key(stage)}"
 
     def result(self, stage: str) -> Artefact:
-        """A built stage's result. `meta["shards"]` names the other artefacts that are part of it."""
+        """A built stage's result. `meta["shards"]` names the other artefacts that it needs."""
         return self.remembered(self.name(stage), lambda: self.store.load(self.name(stage)))
 
     def artefacts(self, stage: str) -> list[str]:
@@ -143,7 +143,20 @@ class Run:
     @property
     def scored_samples(self) -> list[Sample]:
         dataset = self.dataset
-        return dataset.test if self.params.evaluate.split == "test" else dataset.validation
+        if self.params.evaluate.split == "test":
+            return dataset.test
+        if not dataset.validation:
+            raise RcnnError(f"{dataset.train_split} has too few images to spare any for validation")
+        return dataset.validation
+
+    @property
+    def scored_split(self) -> str:
+        return self.dataset.test_split if self.params.evaluate.split == "test" else "val"
+
+    @property
+    def metric(self) -> Metric:
+        chosen = self.params.evaluate.metric
+        return self.dataset.metric if chosen == "auto" else chosen
 
     def image_identity(self, sample: Sample) -> tuple[str, str | None, bool]:
         """What a fingerprint must hold to stand for an image's pixels."""

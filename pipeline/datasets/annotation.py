@@ -97,4 +97,5 @@ def _frame(
 
 def _far_outside(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     overhang = abs(boxes - np.clip(boxes, 0, size * 2))
-    return (overhang > np.maximum(np.array(size * 2) * _OVERHANG_SHARE, _OVERHANG_PIXELS)).any(1)
+    allowed = np.maximum(np.array(size * 2) * _OVERHANG_SHARE, _OVERHANG_PIXELS)
+    return (overhang - allowed).max(axis=1) > 0

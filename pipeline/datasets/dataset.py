@@ -77,7 +77,10 @@ class Dataset:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Dataset":
-        parts = {part: [Sample.from_json(s) for s in fields[part]] for part in ("train", "test")}
+        parts: dict[str, Any] = {
+            part: [Sample.from_json(sample) for sample in fields[part]]
+            for part in ("train", "test")
+        }
         return cls(**fields | parts)
 
 

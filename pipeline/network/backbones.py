@@ -37,12 +37,22 @@ class Backbone(nn.Module):
         self.name, self.size, self.mean, self.std = name, size, mean, std
 
     def forward(self, batch: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
-        """N x width features of each of `layers`, from one pass."""
+        """Each of `layers` from one pass: pool5 as N x channels x rows x columns, others flat."""
         grid, top = self._grid_and_top(batch)
         features = {"fc7": top}
         if "pool5" in layers:
             features["pool5"] = _pooled(grid)
         return {layer: features[layer] for layer in layers}
+
+    @torch.no_grad()
+    def shape(self, layer: str) -> tuple[int, ...]:
+        """The shape of one region's features. Call it before moving to a device."""
+        try:
+            features = self.eval()(torch.zeros(1, 3, self.size, self.size), [layer])
+        except (RuntimeError, AssertionError) as error:
+            reason = str(error).partition("\n")[0]
+            raise RcnnError(f"{self.name} cannot take warp.size={self.size}: {reason}") from None
+        return tuple(features[layer].shape[1:])
 
     def _grid_and_top(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         raise NotImplementedError
@@ -69,7 +79,9 @@ class Backbone(nn.Module):
         if missing := [name for name in needed if name not in weights]:
             raise RcnnError(f"the weights of {self.name} lack {listed(missing)}")
         if misfits := [name for name in needed if weights[name].shape != own[name].shape]:
-            raise RcnnError(f"these weights have the wrong shape for {self.name}: {listed(misfits)}")
+            raise RcnnError(
+                f"these weights have the wrong shape for {self.name}: {listed(misfits)}"
+            )
         self.net.load_state_dict({n: weights[n] for n in needed}, strict=False, assign=True)
 
 
@@ -99,9 +111,9 @@ class _PaperNetwork(Backbone):
         self.net.classifier = self.net.classifier[:end]
 
     def forward(self, batch: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
-        features = {"pool5": self.net.avgpool(self.net.features(batch)).flatten(1)}
+        features = {"pool5": self.net.avgpool(self.net.features(batch))}
         if "fc6" in layers or "fc7" in layers:
-            features["fc6"] = self.net.classifier[: self.fc7](features["pool5"])
+            features["fc6"] = self.net.classifier[: self.fc7](features["pool5"].flatten(1))
         if "fc7" in layers:
             features["fc7"] = self.net.classifier[self.fc7 :](features["fc6"])
         return {layer: features[layer] for layer in layers}
@@ -120,7 +132,9 @@ class _PaperNetwork(Backbone):
         for theirs, index in (("pre_logits.fc1", self.fc6), ("pre_logits.fc2", self.fc7)):
             for kind in ("weight", "bias"):
                 if (tensor := adapted.pop(f"{theirs}.{kind}", None)) is not None:
-                    adapted[f"classifier.{index}.{kind}"] = tensor.reshape(len(tensor), -1).squeeze()
+                    adapted[f"classifier.{index}.{kind}"] = tensor.reshape(
+                        len(tensor), -1
+                    ).squeeze()
         return adapted
 
     def tensors_for(self, layer: str) -> list[str]:
@@ -219,4 +233,4 @@ def _pooled(grid: torch.Tensor) -> torch.Tensor:
         side = math.isqrt(grid.shape[1])
         grid = grid[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
     cells = min(3, max(2, math.isqrt(_POOL5_WIDTH // grid.shape[1])))
-    return nn.functional.adaptive_avg_pool2d(grid, cells).flatten(1)
+    return nn.functional.adaptive_avg_pool2d(grid, cells)

@@ -55,7 +55,7 @@ class Extractor:
         for batch in np.array_split(boxes, -(-len(boxes) // self.batch_size)):
             warped = self.warp(pixels, Windows.of_image(image, batch)).to(self.dtype)
             for layer, values in self.backbone(warped, self.layers).items():
-                parts[layer].append(quantise(values))
+                parts[layer].append(quantise(values.flatten(1)))
 
         features = {
             layer: Features(*(torch.cat(field).numpy(force=True) for field in zip(*batches)))

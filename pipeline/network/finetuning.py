@@ -49,10 +49,7 @@ class Classifier(nn.Module):
     def __init__(self, backbone: Backbone, classes: int, seed: int) -> None:
         super().__init__()
         self.backbone = backbone
-        with torch.no_grad():
-            blank = torch.zeros(1, 3, backbone.size, backbone.size)
-            width = backbone.eval()(blank, ["fc7"])["fc7"].shape[1]
-        self.head = nn.Linear(width, classes + 1)
+        self.head = nn.Linear(backbone.shape("fc7")[0], classes + 1)
         nn.init.normal_(self.head.weight, 0, _HEAD_STD, torch.Generator().manual_seed(seed))
         nn.init.zeros_(self.head.bias)
 
@@ -94,7 +91,9 @@ class Trainer:
 
     def batch(self, pool: WindowPool, step: int, *, mirror: bool) -> Batch:
         rng = np.random.default_rng([self.recipe.seed, step])
-        return pool.draw(rng, self.recipe.batch_size, self.recipe.foreground_fraction, mirror=mirror)
+        return pool.draw(
+            rng, self.recipe.batch_size, self.recipe.foreground_fraction, mirror=mirror
+        )
 
     def steps(self, bank: PixelBank, pool: WindowPool) -> Iterator[float]:
         """Train to the end of the recipe, yielding each step's loss."""
@@ -106,13 +105,11 @@ class Trainer:
             coming = ahead.submit(warped, self.step)
             while self.step < self.recipe.iterations:
                 inputs, labels = coming.result()
-                if self.device.type != "cpu":  # A CPU has no idle cores to warp on meanwhile.
-                    coming = ahead.submit(warped, self.step + 1)
+                coming = ahead.submit(warped, self.step + 1)
+                if self.device.type == "cpu":  # It has no idle cores to warp on meanwhile.
+                    coming.result()
                 loss = self._update(inputs, labels)
                 self.step += 1
-                if self.device.type == "cpu":
-                    coming = ahead.submit(warped, self.step)
-                    coming.result()
                 yield loss
 
     @torch.no_grad()

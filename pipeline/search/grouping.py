@@ -29,7 +29,7 @@ def _cost(histograms: np.ndarray, boxes: np.ndarray, a: int, b: int, image_area:
     for i in range(len(first)):
         shared += first[i] if first[i] < second[i] else second[i]
     x1, y1, x2, y2 = _joint_box(boxes, a, b)
-    return (x2 - x1) * (y2 - y1) / image_area - shared
+    return (x2 - x1) * (y2 - y1) / image_area - float(shared)
 
 
 def merged_boxes(regions: Regions, *, with_colour: bool) -> np.ndarray:
@@ -80,9 +80,9 @@ def _merge(
         for part in (a, b):
             entry = head[part]
             while entry >= 0:
-                after, other = following[entry], neighbour[entry]
+                after, other = following[entry], int(neighbour[entry])
                 while merged_into[other] != other:
-                    other = merged_into[other]
+                    other = int(merged_into[other])
                 if seen_by[other] != new:
                     seen_by[other], neighbour[entry] = new, other
                     following[entry], head[new] = head[new], entry

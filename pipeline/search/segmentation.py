@@ -66,7 +66,7 @@ def _root(parent: np.ndarray, node: np.uint32) -> np.uint32:
     while parent[root] != root:
         root = parent[root]
     parent[node] = root
-    return root
+    return np.uint32(root)
 
 
 @njit(cache=True, inline="always")

@@ -1,0 +1,38 @@
+"""The `rcnn` command. Commands import what they need when they run, so that it starts at once."""
+
+import errno
+import sys
+
+import typer
+
+from ..pipeline.errors import RcnnError
+from . import detection, research, workspace
+from .terminal import complain, show_logs
+
+app = typer.Typer(
+    help="The R-CNN of 2014: selective search, CNN features, SVMs and box regression.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(workspace.demo, workspace.init, workspace.run, workspace.status, workspace.clean),
+    *(research.ablate, research.table, research.evaluate, research.units),
+    *(detection.detect, workspace.scenes),
+):
+    app.command()(command)
+
+
+def main() -> None:
+    show_logs()
+    try:
+        app()
+    except RcnnError as error:
+        complain(error)
+        sys.exit(1)
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = ". Free some space and run again: finished work is kept" if is_full else ""
+        complain(f"{error.filename}: {error.strerror}{advice}" if error.filename else error)
+        sys.exit(1)

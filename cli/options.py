@@ -1,0 +1,35 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from ..stages.workspace import Workspace
+
+HERE = Path()
+
+Folder = Annotated[Path, Option("-C", metavar="DIR", help="The workspace.")]
+Settings = Annotated[
+    list[str] | None, Option("-S", "--set", metavar="KEY=VALUE", help="Set a parameter.")
+]
+Device = Annotated[
+    str | None,
+    Option(envvar="RCNN_DEVICE", help="cuda, cuda:1, mps or cpu. Default: the best there is."),
+]
+Workers = Annotated[
+    int | None,
+    Option(envvar="RCNN_WORKERS", min=1, help="Cores for proposals and SVMs. Default: all."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
+
+
+def workspace_at(
+    folder: Path, device: str | None = None, workers: int | None = None
+) -> "Workspace":
+    from ..experiments.workspaces import open_workspace
+    from ..stages.run import Machine
+    from .terminal import track
+
+    return open_workspace(folder, Machine(device, workers, track))

@@ -1,0 +1,111 @@
+"""Commands that ask questions of results: ablations, the layer study, reports."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from .options import HERE, Device, Folder, Json, Workers, workspace_at
+from .terminal import complain, err, out, show_table
+
+
+def ablate(
+    specs: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[KEY=V1,V2,... | STUDY]...",
+            help="Studies: negatives (default), finetune, regression, nms, matching, context.",
+        ),
+    ] = None,
+    grid: Annotated[bool, Option("--grid", help="Every combination, not one at a time.")] = False,
+    folder: Folder = HERE,
+    device: Device = None,
+    workers: Workers = None,
+) -> None:
+    """Vary parameters; choose on validation images, with test scores beside."""
+    from ..experiments import studies
+    from ..experiments.reports.study_page import describe, study_notes
+    from ..experiments.reports.tables import percent, span
+
+    study, written = studies.ablate(workspace_at(folder, device, workers), specs or (), grid=grid)
+    rows = [
+        (
+            describe(point.changes),
+            percent(point.validation.map) + (" *" if point.is_chosen else "  "),
+            percent(point.test.map),
+            "baseline" if point.is_baseline else percent(point.test.change, "+"),
+            "" if point.is_baseline else span(point.test.interval, "+"),
+        )
+        for point in study.points
+    ]
+    show_table(("setting (* chosen)", "validation", "test", "change", "95% interval"), rows)
+    for line in (*study_notes(study), f"Report: {written / 'report.html'}"):
+        out.print(line)
+
+
+def table(folder: Folder = HERE, device: Device = None, workers: Workers = None) -> None:
+    """Make the paper's table: each layer, with and without fine-tuning."""
+    from ..experiments import studies
+    from ..experiments.reports.layer_page import layer_notes
+    from ..experiments.reports.tables import percent
+
+    study, written = studies.table(workspace_at(folder, device, workers))
+    rows = [(r.name, percent(r.map), percent(r.paper[-1] if r.paper else None)) for r in study.rows]
+    show_table(("layer", "mAP", f"paper ({study.paper_network})"), rows)
+    for line in (*layer_notes(study), f"By class: {written / 'report.html'}"):
+        out.print(line)
+
+
+def evaluate(
+    runs: Annotated[
+        list[Path], Argument(help="Workspaces, folders of devkit files, COCO result files.")
+    ],
+    data: Annotated[
+        Path | None, Option(metavar="PATH", help="The dataset. Default: the first workspace's.")
+    ] = None,
+    split: Annotated[str | None, Option(help="Default: test.")] = None,
+    folder: Annotated[
+        Path, Option("--out", metavar="DIR", help="For the page and the tables.")
+    ] = Path("evaluation"),
+    metric: Annotated[
+        Literal["11point", "area"] | None, Option(help="Default: the dataset's own.")
+    ] = None,
+    match_iou: Annotated[float, Option(help="The IoU from which a detection hits.")] = 0.5,
+    as_json: Json = False,
+) -> None:
+    """Score runs of any detector, and write one report on them all."""
+    from ..cache.atomic import write_atomically
+    from ..experiments.comparison import compare
+    from ..experiments.reports.comparison_page import comparison_files, score_table, summary
+
+    comparison = compare(runs, data, split=split, metric=metric, match_iou=match_iou)
+    for name, reason in comparison.failures.items():
+        complain(f"{name} is left out: {reason}")
+    if comparison.runs:
+        for name, content in comparison_files(comparison).items():
+            write_atomically(folder / name, content)
+        scores = score_table(comparison)
+        if not as_json:
+            header, *rows = (row[:4] for row in scores.texts())
+            show_table(header, rows)
+        err.print(f"{scores.caption}\nReport: {folder / 'report.html'}")
+    if as_json:
+        print(json.dumps(summary(comparison)))
+    if comparison.failures:
+        raise Exit(1)
+
+
+def units(
+    channels: Annotated[list[int], Argument(help="Channels of pool5, counted from 0.")],
+    cell: Annotated[
+        tuple[int, int] | None, Option(metavar="ROW COLUMN", help="Default: the centre.")
+    ] = None,
+    folder: Folder = HERE,
+    device: Device = None,
+) -> None:
+    """Picture the regions that excite pool5 units most, from the feature cache."""
+    from ..experiments import studies
+
+    for file in studies.picture_units(workspace_at(folder, device), channels, cell):
+        out.print(file)

@@ -1,0 +1,160 @@
+"""Ablations: variants of a workspace, chosen on validation images and scored on test images."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..pipeline.errors import RcnnError, listed
+from ..pipeline.scoring.bootstrap import interval, resamples
+from ..pipeline.scoring.matching import Matches, Truth
+from ..pipeline.scoring.precision import average_precisions, class_mean
+from ..stages.building import build
+from ..stages.inputs import read_detections
+from ..stages.params_file import parse_value, split_setting
+from ..stages.run import Run
+
+STUDIES: dict[str, tuple[str, list[Any]]] = {
+    "negatives": ("svm.negative_iou", [0.0, 0.1, 0.2, 0.3, 0.4, 0.5]),
+    "finetune": ("finetune.positive_iou", [0.3, 0.4, 0.5, 0.6, 0.7]),
+    "regression": ("regression.min_iou", [0.4, 0.5, 0.6, 0.7, 0.8]),
+    "nms": ("detect.nms_iou", [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]),
+    "matching": ("evaluate.match_iou", [0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]),
+    "context": ("warp.context", [0, 8, 16, 24, 32]),
+}
+SPLITS = ("validation", "test")
+# These change the question, not the detector: a looser match would always "win".
+_NEVER_CHOSEN = ("evaluate.", "data.")
+
+Axes = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Score:
+    """One point on one split. Changes are from the baseline, if both scored the same images."""
+
+    images: int
+    map: float | None
+    map_no_regression: float | None
+    ap: dict[str, float | None]
+    change: float | None
+    interval: tuple[float, float] | None
+    class_changes: dict[str, tuple[float, tuple[float, float] | None]]
+
+
+@dataclass(frozen=True)
+class Point:
+    changes: dict[str, Any]
+    is_baseline: bool
+    is_chosen: bool
+    validation: Score
+    test: Score
+
+
+@dataclass(frozen=True)
+class Study:
+    axes: Axes
+    is_grid: bool
+    baseline: dict[str, Any]
+    points: list[Point]
+    runs: list[Run]
+
+
+def parse_axes(specs: Sequence[str]) -> Axes:
+    """From names of `STUDIES` and `key=v1,v2`. Nothing means the paper's study."""
+    axes: Axes = {}
+    for spec in specs or ["negatives"]:
+        if spec in STUDIES:
+            key, values = STUDIES[spec]
+        elif "=" not in spec:
+            raise RcnnError(f"{spec} is neither key=v1,v2 nor a study: {listed(list(STUDIES))}")
+        else:
+            key, text = split_setting(spec)
+            values = [parse_value(key, each.strip()) for each in text.split(",") if each.strip()]
+        axes.setdefault(key, []).extend(values)
+    return axes
+
+
+def run_study(base: Run, axes: Axes, *, grid: bool = False) -> Study:
+    """Vary each key in turn or, with `grid`, all together. The base's own values always join in."""
+    if "evaluate.split" in axes:
+        raise RcnnError("evaluate.split cannot be varied: a study scores both splits anyway")
+    if base.params.finetune.iterations == 0 and "finetune.iterations" not in axes:
+        for key in (key for key in axes if key.startswith("finetune.")):
+            raise RcnnError(f"{key} has no effect while finetune.iterations is 0")
+    baseline = {key: base.params.get(key) for key in axes}
+    axes = {key: _distinct([*values, baseline[key]]) for key, values in axes.items()}
+    if grid:
+        families = [[dict(zip(axes, values)) for values in itertools.product(*axes.values())]]
+    else:
+        families = [[{key: value} for value in values] for key, values in axes.items()]
+
+    def variants(changes: dict[str, Any]) -> list[Run]:
+        return [base.variant(changes | {"evaluate.split": split}) for split in SPLITS]
+
+    runs = [run for family in families for changes in family for run in variants(changes)]
+    build(runs, "evaluate")
+
+    points = []
+    for family in families:
+        scores = [list(map(_score, variants(changes), variants({}))) for changes in family]
+        differing = [[key for key in each if each[key] != baseline[key]] for each in family]
+        chosen = _choose(family, differing, [validation for validation, _ in scores])
+        points += [
+            Point(changes, not differing[index], index == chosen, *scores[index])
+            for index, changes in enumerate(family)
+        ]
+    return Study(axes, grid, baseline, points, runs)
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    values = [value for index, value in enumerate(values) if value not in values[:index]]
+    return sorted(values) if all(isinstance(v, int | float) for v in values) else values
+
+
+def _choose(
+    family: list[dict[str, Any]], differing: list[list[str]], validation: list[Score]
+) -> int | None:
+    """The best point on validation; of equals, the nearest to the baseline. Test has no say."""
+    if all(key.startswith(_NEVER_CHOSEN) for key in family[0]):
+        return None
+    merits = {
+        index: (score.map, -len(keys))
+        for index, (keys, score) in enumerate(zip(differing, validation))
+        if score.map is not None and not any(key.startswith(_NEVER_CHOSEN) for key in keys)
+    }
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def _score(run: Run, base: Run) -> Score:
+    metrics, was = (each.result("evaluate").meta["metrics"] for each in (run, base))
+    change, spread, by_class = None, None, {}
+    questions = [
+        (each.dataset.classes, [s.id for s in each.scored_samples]) for each in (run, base)
+    ]
+    if questions[0] == questions[1] and None not in (metrics["map"], was["map"]):
+        mine, theirs = _resampled_aps(run), _resampled_aps(base)
+        change, spread = (
+            metrics["map"] - was["map"],
+            interval(class_mean(mine) - class_mean(theirs)),
+        )
+        by_class = {
+            name: (ap - was["ap"][name], interval(differences))
+            for (name, ap), differences in zip(metrics["ap"].items(), mine - theirs)
+            if None not in (ap, was["ap"][name])
+        }
+    figures = metrics["map"], metrics["map_no_regression"], metrics["ap"]
+    return Score(len(run.scored_samples), *figures, change, spread, by_class)
+
+
+def _resampled_aps(run: Run) -> np.ndarray:
+    def resample() -> np.ndarray:
+        images = len(run.scored_samples)
+        matches = Matches(read_detections(run), Truth(run.scored_samples, run.dataset.classes))
+        outcomes = matches.outcomes(run.params.evaluate.match_iou)
+        weights = run.remembered(("resamples", images), lambda: resamples(images))
+        return average_precisions(matches, outcomes, run.metric, weights=weights)
+
+    return run.remembered(("resampled", run.key("evaluate")), resample)

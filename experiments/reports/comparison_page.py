@@ -1,0 +1,171 @@
+"""The evaluation report: one page for one run or for many, and its tables."""
+
+import json
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from ...pipeline.scoring.bootstrap import RESAMPLES
+from ...pipeline.scoring.diagnosis import ERRORS, SIZES
+from ...pipeline.scoring.precision import class_mean
+from ...pipeline.svm.mining import Round
+from ..assessment import ERROR_COUNTS, MATCH_IOUS, RECALLS, Assessment
+from ..comparison import Comparison
+from .charts import Chart, Series, bars, lines, shares
+from .pages import METRICS, render
+from .pictures import gallery
+from .tables import Table
+
+# These keep the page to a few megabytes however many runs and classes there are.
+_PICTURES_A_ROW = 4
+_CLASSES_WITH_PICTURES, _RUNS_WITH_PICTURES = 80, 12
+
+
+def summary(comparison: Comparison) -> dict[str, Any]:
+    """What `rcnn evaluate --json` prints."""
+    return {
+        "runs": [run.to_json(comparison.runs[0]) for run in comparison.runs],
+        "failures": comparison.failures,
+        "metric": comparison.metric,
+        "match_iou": comparison.match_iou,
+        "split": comparison.split,
+        "images": len(comparison.truth.samples),
+        "notes": comparison.notes,
+    }
+
+
+def score_table(comparison: Comparison) -> Table:
+    rows = [
+        [run["name"], run["map"], *(run["map_interval"] or (None, None)), *run["ap"].values()]
+        for run in summary(comparison)["runs"]
+    ]
+    header = ["run", "mAP", "95% from", "95% to", *comparison.truth.classes]
+    return Table(header, rows, " ".join([_question(comparison), *comparison.notes]))
+
+
+def comparison_files(comparison: Comparison) -> dict[str, str]:
+    return score_table(comparison).files("results") | {
+        "results.json": json.dumps(summary(comparison), indent=1, ensure_ascii=False),
+        "report.html": comparison_page(comparison),
+    }
+
+
+def comparison_page(comparison: Comparison, units: Mapping[str, str] | None = None) -> str:
+    """`units` are pictures of pool5 units, as URIs by caption."""
+    runs, classes = comparison.runs, comparison.truth.classes
+    with ThreadPoolExecutor(1) as painter:  # Decoding images leaves the interpreter to matplotlib.
+        galleries = painter.submit(_galleries, comparison)
+        curves = {
+            "all": _curves("Mean over classes", runs, None),
+            **{label: _curves(name, runs, label) for label, name in enumerate(classes)},
+        }
+        overview, errors = list(_overview(runs)), list(_errors(runs))
+        training = [*_proposals(runs), *_training(runs)]
+    return render(
+        "comparison.html",
+        comparison=comparison,
+        question=_question(comparison),
+        resamples=RESAMPLES,
+        runs=summary(comparison)["runs"],
+        classes=classes,
+        curves=curves,
+        overview=overview,
+        errors=errors,
+        training=training,
+        galleries=galleries.result(),
+        units=units or {},
+        details={run.name: run.details for run in runs if run.details},
+        version=version("classic-rcnn"),
+    )
+
+
+def _question(comparison: Comparison) -> str:
+    return (
+        f"{METRICS[comparison.metric]} at IoU "
+        f"{comparison.match_iou:g} on {len(comparison.truth.samples)} images of {comparison.split}."
+    )
+
+
+def _curves(title: str, runs: list[Assessment], label: int | None) -> Chart:
+    series = [
+        Series(run.name, i, RECALLS, class_mean(run.curves) if label is None else run.curves[label])
+        for i, run in enumerate(runs)
+    ]
+    return lines(title, series, "recall", "precision", xlim=(0, 1), ylim=(0, 1.02))
+
+
+def _overview(runs: list[Assessment]) -> Iterator[Chart]:
+    series = [
+        Series(run.name, index, MATCH_IOUS, 100 * np.array(run.map_by_iou))
+        for index, run in enumerate(runs)
+    ]
+    yield lines("mAP by matching threshold", series, "IoU", "mAP (%)", ylim=(0, None))
+    by_size = {run.name: 100 * run.map_by_size for run in runs}
+    yield bars("mAP by object size", list(SIZES), by_size, "mAP (%)")
+
+
+def _errors(runs: list[Assessment]) -> Iterator[Chart]:
+    costs = {run.name: 100 * run.error_costs for run in runs}
+    yield bars("What each kind costs", ERRORS, costs, "mAP gained without it (points)")
+    for run in runs:
+        per_class = np.bincount(run.matches.ranked.labels[run.kinds >= 0], minlength=1).max()
+        shown = slice(max(2, np.searchsorted(ERROR_COUNTS, per_class) + 1))
+        kinds = dict(zip(ERRORS, 100 * run.error_shares[:, shown]))
+        yield shares(run.name, ERROR_COUNTS[shown], kinds, "top false positives of each class")
+
+
+def _proposals(runs: list[Assessment]) -> Iterator[Chart]:
+    for key, label in (("by_count", "proposals an image"), ("by_iou", "IoU")):
+        series = [
+            Series(run.name, index, *run.details["proposals"][key])
+            for index, run in enumerate(runs)
+            if run.details
+        ]
+        if series:
+            title = f"Proposal recall by {'count, at IoU 0.5' if key == 'by_count' else 'IoU'}"
+            yield lines(title, series, label, "recall", log_x=key == "by_count", ylim=(0, 1.02))
+
+
+def _training(runs: list[Assessment]) -> Iterator[Chart]:
+    def of(key: str) -> list[tuple[int, str, np.ndarray]]:
+        return [
+            (index, run.name, np.array(run.details[key], float))
+            for index, run in enumerate(runs)
+            if run.details.get(key)
+        ]
+
+    if mined := of("mining"):
+        for field, title in (("kept", "Cached negatives"), ("objective", "SVM objective")):
+            series = [Series(name, i, *_summed(rounds, field)) for i, name, rounds in mined]
+            yield lines(title, series, "images mined", "sum over classes", ylim=(0, None))
+    if tuned := of("finetune"):
+        columns = ("Fine-tuning loss", "loss"), ("Held-out loss", "loss"), ("Held-out accuracy", "")
+        for column, (title, unit) in enumerate(columns, start=1):
+            series = [Series(name, i, curve[:, 0], curve[:, column]) for i, name, curve in tuned]
+            yield lines(title, series, "step", unit or "accuracy", markers=True, ylim=(0, None))
+
+
+def _summed(rounds: np.ndarray, field: str) -> tuple[list[float], list[float]]:
+    """After each image that caused training, the sum of every class's latest `field`."""
+    latest, totals = {}, {}
+    for each in sorted((Round(*row) for row in rounds), key=lambda each: each.images):
+        latest[each.label] = getattr(each, field)
+        totals[each.images] = sum(latest.values())
+    return list(totals), list(totals.values())
+
+
+def _galleries(comparison: Comparison) -> list[dict[str, Any]]:
+    """Every run across all classes, and the first run class by class."""
+    runs, folder = comparison.runs[:_RUNS_WITH_PICTURES], comparison.image_folder
+    labels = range(min(len(comparison.truth.classes), _CLASSES_WITH_PICTURES))
+    a_class = min(_PICTURES_A_ROW, _CLASSES_WITH_PICTURES // max(len(labels), 1))
+    wanted = [(run, None, _PICTURES_A_ROW) for run in runs]
+    wanted += [(run, label, a_class) for run in runs[:1] for label in labels]
+    return [
+        {"run": run.name, "label": "all" if label is None else label, "rows": rows}
+        for run, label, count in wanted
+        if any((rows := gallery(run, folder, label, count)).values())
+    ]

@@ -1,0 +1,24 @@
+"""Filling the templates. Every value is escaped."""
+
+from importlib.resources import files
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+from rich.filesize import decimal
+
+from ...stages.estimates import duration
+from . import templates
+from .tables import percent, span
+
+METRICS = {"11point": "11-point AP", "area": "Area AP"}
+
+
+def render(template: str, **values: object) -> str:
+    environment = Environment(
+        loader=FunctionLoader(lambda name: (files(templates) / name).read_text("utf-8")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=percent, span=span, bytes=decimal, duration=duration)
+    return environment.get_template(template).render(values)

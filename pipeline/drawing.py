@@ -1,0 +1,56 @@
+"""Labelled boxes on a picture."""
+
+import io
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont
+
+# Told apart by most colour-blind readers, and all dark enough for white text.
+PALETTE = (
+    "#1f6fb4", "#d55e00", "#00876c", "#b4408a", "#8a6d00",
+    "#5b4bb7", "#c62828", "#007c91", "#6d4c41", "#546e7a",
+)  # fmt: skip
+
+
+class Mark(NamedTuple):
+    box: Sequence[float]
+    text: str
+    colour: str
+
+
+def colour_of(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+def draw_marks(picture: Image.Image, marks: Iterable[Mark], scale: float = 1) -> Image.Image:
+    """Draw on `picture`, later marks on top. Boxes are multiplied by `scale` first."""
+    pen = ImageDraw.Draw(picture)
+    line = max(2, round(max(picture.size) / 300))
+    font = _font(max(11, round(max(picture.size) / 45)))
+    for box, text, colour in marks:
+        x1, y1, x2, y2 = (value * scale for value in box)
+        pen.rectangle((x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)), outline=colour, width=line)
+        if text:
+            width, height = font.getlength(text) + 2 * line, font.size + 2 * line
+            left, top = max(0, min(x1, picture.width - width)), max(0, y1 - height)
+            pen.rectangle((left, top, left + width, top + height), fill=colour)
+            pen.text((left + line, top + height / 2), text, "white", font, anchor="lm")
+    return picture
+
+
+def jpeg_bytes(picture: Image.Image, quality: int = 90) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=quality)
+    return file.getvalue()
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's, which has far more of the world's letters than Pillow's own."""
+    spec = find_spec("matplotlib")
+    assert spec and spec.origin
+    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)

@@ -1,0 +1,112 @@
+"""Box regression: for each class, a ridge regression from pool5 to a box's correction."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from .features import Features
+from .labels import regression_pairs
+from .regions import Regions
+from .scaling import FeatureScale
+
+# A 16-pixel box may grow to 1000. Unbounded, a wild prediction overflows.
+_MAX_LOG_GROWTH = math.log(1000 / 16)
+_WHITENING_FLOOR = 0.001
+_ROWS_A_BLOCK = 2048
+
+
+def encode(boxes: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The offsets (dx, dy, dw, dh) with which `decode` turns `boxes` into `targets`."""
+    (centre, size), (target_centre, target_size) = (
+        _centre_and_size(boxes),
+        _centre_and_size(targets),
+    )
+    return np.concatenate([(target_centre - centre) / size, np.log(target_size / size)], axis=-1)
+
+
+def decode(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    centre, size = _centre_and_size(boxes)
+    centre = centre + size * offsets[..., :2]
+    half = size * np.exp(np.minimum(offsets[..., 2:], _MAX_LOG_GROWTH)) / 2
+    return np.concatenate([centre - half, centre + half], axis=-1)
+
+
+def _centre_and_size(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+
+
+class Regressor(NamedTuple):
+    """Scaling and whitening are folded in. A class with no examples leaves its boxes alone."""
+
+    weights: np.ndarray  # classes x 4 x width
+    bias: np.ndarray  # classes x 4
+
+    def __call__(self, pool5: np.ndarray) -> np.ndarray:
+        """Classes x regions x 4 offsets."""
+        products = self.weights.reshape(-1, pool5.shape[1]) @ pool5.T
+        return products.reshape(len(self.bias), 4, -1).transpose(0, 2, 1) + self.bias[:, None]
+
+
+def train_regressor(
+    images: Iterable[Regions], count: int, classes: int, *, min_iou: float, penalty: float
+) -> tuple[Regressor, list[int]]:
+    """Fit on a stream of `count` images. Also returns how many examples each class had."""
+    scale, width = FeatureScale(count), 0
+    examples: list[list[tuple[Features, np.ndarray]]] = [[] for _ in range(classes)]
+    for regions in images:
+        sample, pool5 = regions.sample, regions.features["pool5"]
+        scale.observe(pool5)
+        width = pool5.width
+        rows, objects = regression_pairs(sample, regions.boxes, min_iou)
+        targets = encode(regions.boxes[rows], sample.training_boxes[objects])
+        labels = sample.training_labels[objects]
+        for label in np.unique(labels):
+            examples[label].append((pool5[rows[labels == label]], targets[labels == label]))
+
+    counts = [sum(len(targets) for _, targets in found) for found in examples]
+    solved = np.zeros((classes, 4, width + 1), np.float32)
+    for label, found in enumerate(examples):
+        if found:
+            features, targets = zip(*found)
+            found.clear()
+            features = Features.join(features).times(scale.factor)
+            solved[label] = _fit(features, np.vstack(targets), penalty).T
+    return Regressor(solved[..., :-1] * np.float32(scale.factor), solved[..., -1].copy()), counts
+
+
+def _fit(features: Features, targets: np.ndarray, penalty: float) -> np.ndarray:
+    """(width + 1) x 4 coefficients of unwhitened targets; the last row is the bias."""
+    mean = targets.mean(axis=0)
+    covariance = np.cov(targets, rowvar=False, bias=True) + _WHITENING_FLOOR * np.eye(4)
+    variances, axes = np.linalg.eigh(covariance)
+    colouring = axes * np.sqrt(variances) @ axes.T
+    whitened = np.linalg.solve(colouring, (targets - mean).T).T.astype(np.float32)
+    coefficients = _ridge(features, whitened, penalty) @ colouring
+    coefficients[-1] += mean
+    return coefficients
+
+
+def _ridge(features: Features, targets: np.ndarray, penalty: float) -> np.ndarray:
+    """Ridge with a penalised bias, through the smaller of the two Gram matrices."""
+
+    def design(rows: slice) -> np.ndarray:
+        return np.pad(features[rows].decode(), ((0, 0), (0, 1)), constant_values=1)
+
+    def solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
+        gram[np.diag_indices_from(gram)] += penalty
+        return linalg.cho_solve(linalg.cho_factor(gram, overwrite_a=True), right)
+
+    if len(features) <= features.width:
+        whole = design(slice(None))
+        return whole.T @ solve(whole @ whole.T, targets)
+    size = features.width + 1
+    gram, right = np.zeros((size, size), np.float32), np.zeros((size, 4), np.float32)
+    for start in range(0, len(features), _ROWS_A_BLOCK):
+        rows = slice(start, start + _ROWS_A_BLOCK)
+        block = design(rows)
+        gram += block.T @ block
+        right += block.T @ targets[rows]
+    return solve(gram, right)

@@ -1,0 +1,1 @@
+"""One linear SVM for each class, with hard negative mining."""
