@@ -48,6 +48,11 @@ def pack_features(ids: list[str], boxes: list[np.ndarray], features: list[Featur
     return shard
 
 
+def packed_size(features: Features) -> int:
+    """About how many bytes a shard spends on these rows, boxes included."""
+    return int(np.count_nonzero(features.codes)) + features.codes.size // 8 + 40 * len(features)
+
+
 def unpack_features(shard: Artefact, index: int) -> tuple[np.ndarray, Features]:
     """The boxes and features of one image of a shard."""
     arrays = shard.arrays

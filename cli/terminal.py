@@ -27,7 +27,8 @@ class _Handler(logging.Handler):
 
 def show_logs() -> None:
     logger = logging.getLogger("rcnn")
-    logger.handlers, logger.level = [_Handler()], logging.INFO
+    logger.handlers = [_Handler()]
+    logger.setLevel(logging.INFO)
 
 
 def complain(message: object) -> None:

@@ -22,7 +22,7 @@ REPORT = Stage("report", ("evaluate",), outputs=("report.html",), package="rcnn.
 SCENES = "scenes"
 DEMO_IMAGES = 60
 
-_DEMO = {"data.path": SCENES, "proposals.max_boxes": 100}
+DEMO = {"data.path": SCENES, "proposals.max_boxes": 100}
 _PARAMS_HEADER = "# Every key is described in classic-rcnn's docs/parameters.md.\n"
 # Metrics and plots are small, and go to git. DVC keeps the rest, or rcnn's store does.
 IGNORED = (
@@ -74,7 +74,7 @@ def demo_workspace(
     file = folder / "params.yaml"
     if changes or not file.exists() or read_params(file).data.path != SCENES:
         _refuse_to_overwrite(folder, SCENES)
-        params = preset("quick", _DEMO | _anchored(changes or {}, folder))
+        params = preset("quick", DEMO | _anchored(changes or {}, folder))
         _create(folder, params, scenes_stage(images))
     if not (folder / SCENES).exists():
         _draw(folder, images)

@@ -28,7 +28,7 @@ class Detector:
 
     def __init__(self, model: Model, device: str | None = None) -> None:
         self.model = model
-        self._extractor = Extractor(model.network, model.weights, {"pool5", model.layer}, device)
+        self._extractor = Extractor(model.network, model.weights, [model.layer], device)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str | None = None) -> "Detector":

@@ -1,7 +1,7 @@
 """Labelled boxes on a picture."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +17,7 @@ PALETTE = (
 
 
 class Mark(NamedTuple):
-    box: Sequence[float]
+    box: Iterable[float]
     text: str
     colour: str
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..cache.fingerprint import fingerprint
-from ..cache.shards import into_shards, pack_features
+from ..cache.shards import into_shards, pack_features, packed_size, unpack_features
 from ..cache.store import Artefact, Store
 from ..pipeline.datasets.dataset import Sample
+from ..pipeline.features import Features
 from .estimates import check_disk
 from .inputs import read_network, read_proposals, training_regions
 from .previews import contact_sheet
@@ -37,7 +38,7 @@ class Shard(NamedTuple):
 def build(runs: Sequence[Run]) -> list[Artefact]:
     """The runs share a network and differ in their layer, so one pass serves them all."""
     run = runs[0]
-    layers = sorted({"pool5", *(each.params.features.layer for each in runs)})
+    layers = sorted({layer for each in runs for layer in _layers(each)})
     shards = _plan(run, layers)
     missing = [shard for shard in shards if not all(map(run.store.has, shard.names.values()))]
     if missing:
@@ -45,8 +46,7 @@ def build(runs: Sequence[Run]) -> list[Artefact]:
 
     results = []
     for each in runs:
-        own = sorted({"pool5", each.params.features.layer})
-        names = [{layer: shard.names[layer] for layer in own} for shard in shards]
+        names = [{layer: shard.names[layer] for layer in _layers(each)} for shard in shards]
         ids = [[sample.id for sample in shard.samples] for shard in shards]
         meta = {
             "shards": [name for by_layer in names for name in by_layer.values()],
@@ -59,6 +59,13 @@ def build(runs: Sequence[Run]) -> list[Artefact]:
 
 def publish(run: Run) -> dict[str, bytes]:
     return {"warps.jpg": contact_sheet(run)}
+
+
+def _layers(run: Run) -> list[str]:
+    """A layer that cannot be had from pool5 later is cached now, whichever is asked for."""
+    network = run.result("finetune").meta
+    direct = network["tensors"].keys() - set(network["derived"])
+    return sorted({*direct, run.params.features.layer})
 
 
 def _plan(run: Run, layers: list[str]) -> list[Shard]:
@@ -86,41 +93,46 @@ def _extract(run: Run, shards: list[Shard], layers: list[str]) -> None:
     extractor = Extractor(*read_network(run), layers, run.machine.device)
     total = _regions(shards)
     log.info("features: %d regions on %s in %s", total, extractor.device, extractor.dtype)
-    seconds, size = _trial(extractor, shards[0].samples[0].read(run.image_folder), shards[0])
-    check_disk(run.store, "features", size * total, seconds * total)
+    images = (
+        each for shard in shards for each in _fill(extractor, shard, run.store, run.image_folder)
+    )
+    count, last = sum(len(shard.samples) for shard in shards), time.perf_counter()
+    for index, features in enumerate(run.machine.track(images, count, "features")):
+        if index == 1:  # The first image also warms the device up.
+            scale = total / len(next(iter(features.values())))
+            size = sum(map(packed_size, features.values()))
+            check_disk(run.store, "features", scale * size, scale * (time.perf_counter() - last))
+        last = time.perf_counter()
 
-    images = sum(len(shard.samples) for shard in shards)
-    done = (id for shard in shards for id in _fill(extractor, shard, run.store, run.image_folder))
-    for _ in run.machine.track(done, images, "features"):
-        pass
 
-
-def _fill(extractor: "Extractor", shard: Shard, store: Store, folder: Path) -> Iterator[str]:
-    """Compute and save one shard, yielding each image's id on the way."""
+def _fill(
+    extractor: "Extractor", shard: Shard, store: Store, folder: Path
+) -> Iterator[dict[str, Features]]:
+    """Compute and save what a shard lacks, yielding each image's features on the way."""
+    missing = {layer: name for layer, name in shard.names.items() if not store.has(name)}
+    if missing.keys() <= set(extractor.backbone.derived):
+        cached = store.load(shard.names["pool5"])
+        pool5 = (unpack_features(cached, index)[1] for index in range(len(shard.samples)))
+        images = map(extractor.from_pool5, pool5)
+    else:
+        images = map(extractor, _decoded(shard.samples, folder), shard.boxes)
     found = []
-    with ThreadPoolExecutor(1) as decoder:  # One image ahead, so that the network never waits.
-        coming = decoder.submit(shard.samples[0].read, folder)
-        for index, (sample, boxes) in enumerate(zip(shard.samples, shard.boxes), start=1):
-            image = coming.result()
-            if index < len(shard.samples):
-                coming = decoder.submit(shard.samples[index].read, folder)
-            found.append(extractor(image, boxes))
-            yield sample.id
+    for features in images:
+        found.append(features)
+        yield features
     ids = [sample.id for sample in shard.samples]
-    for layer, name in shard.names.items():
+    for layer, name in missing.items():
         store.save(name, pack_features(ids, shard.boxes, [each[layer] for each in found]))
 
 
-def _trial(extractor: "Extractor", image: np.ndarray, shard: Shard) -> tuple[float, float]:
-    """Seconds and bytes a region, from one batch after a first that warms the device up."""
-    boxes = np.resize(shard.boxes[0], (min(extractor.batch_size, _regions([shard])), 4))
-    extractor(image, boxes)
-    started = time.perf_counter()
-    features = extractor(image, boxes).values()
-    seconds = time.perf_counter() - started
-    packed = [pack_features([""], [boxes], [rows]).arrays for rows in features]
-    size = sum(array.nbytes for arrays in packed for array in arrays.values())
-    return seconds / len(boxes), size / len(boxes)
+def _decoded(samples: list[Sample], folder: Path) -> Iterator[np.ndarray]:
+    """Decodes one image ahead, so that the network does not wait."""
+    with ThreadPoolExecutor(1) as decoder:
+        coming = decoder.submit(samples[0].read, folder)
+        for sample in samples[1:]:
+            image, coming = coming.result(), decoder.submit(sample.read, folder)
+            yield image
+        yield coming.result()
 
 
 def _regions(shards: list[Shard]) -> int:

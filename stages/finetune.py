@@ -55,6 +55,7 @@ def build(run: Run) -> Artefact:
         "digest": digest,
         "spec": asdict(spec),
         "grid": grid,
+        "derived": backbone.derived,
         "mean": backbone.mean,
         "std": backbone.std,
         "tensors": {layer: backbone.tensors_for(layer) for layer in backbone.layers},

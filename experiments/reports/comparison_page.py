@@ -113,7 +113,7 @@ def _errors(runs: list[Assessment]) -> Iterator[Chart]:
     for run in runs:
         per_class = np.bincount(run.matches.ranked.labels[run.kinds >= 0], minlength=1).max()
         shown = slice(max(2, np.searchsorted(ERROR_COUNTS, per_class) + 1))
-        kinds = dict(zip(ERRORS, 100 * run.error_shares[:, shown]))
+        kinds: dict[str, Any] = dict(zip(ERRORS, 100 * run.error_shares[:, shown]))
         yield shares(run.name, ERROR_COUNTS[shown], kinds, "top false positives of each class")
 
 

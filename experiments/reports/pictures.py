@@ -36,12 +36,12 @@ def gallery(
     """Up to `count` pictures under each heading, of one class or of all."""
     truth, ranked, matches = run.matches.truth, run.matches.ranked, run.matches
 
-    def first(mask: np.ndarray, labels: np.ndarray, merit: np.ndarray) -> np.ndarray:
+    def first(mask: np.ndarray, labels: np.ndarray, merit: np.ndarray) -> list[int]:
         """The best of `mask`. Among all classes, each gets one place before any gets two."""
         rows = np.flatnonzero(mask if label is None else mask & (labels == label))
         rows = rows[np.argsort(-merit[rows], kind="stable")]
         leaders = np.sort(np.unique(labels[rows], return_index=True)[1])
-        return np.concatenate([rows[leaders], np.delete(rows, leaders)])[:count]
+        return np.concatenate([rows[leaders], np.delete(rows, leaders)])[:count].tolist()
 
     def pictures(marks: list[_Shown]) -> Iterator[Picture]:
         for image, own, mark in marks:

@@ -24,6 +24,7 @@ class Backbone(nn.Module):
     """`net` keeps its library's tensor names, so that users' weight files fit it."""
 
     layers: tuple[str, ...] = ("pool5", "fc7")
+    derived: tuple[str, ...] = ()  # the layers that follow from pool5 alone
     net: Any
 
     def __init__(
@@ -43,6 +44,10 @@ class Backbone(nn.Module):
         if "pool5" in layers:
             features["pool5"] = _pooled(grid)
         return {layer: features[layer] for layer in layers}
+
+    def derive(self, pool5: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
+        """Those of `layers` that are `derived`, from flat pool5 features."""
+        return {}
 
     @torch.no_grad()
     def shape(self, layer: str) -> tuple[int, ...]:
@@ -101,6 +106,7 @@ def create_backbone(name: str, size: int | None = None) -> Backbone:
 
 class _PaperNetwork(Backbone):
     layers = ("pool5", "fc6", "fc7")
+    derived = ("fc6", "fc7")
 
     def __init__(self, name: str, size: int) -> None:
         super().__init__(name, size)
@@ -111,12 +117,17 @@ class _PaperNetwork(Backbone):
         self.net.classifier = self.net.classifier[:end]
 
     def forward(self, batch: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
-        features = {"pool5": self.net.avgpool(self.net.features(batch))}
+        pool5 = self.net.avgpool(self.net.features(batch))
+        features = {"pool5": pool5} | self.derive(pool5.flatten(1), layers)
+        return {layer: features[layer] for layer in layers}
+
+    def derive(self, pool5: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
+        features = {}
         if "fc6" in layers or "fc7" in layers:
-            features["fc6"] = self.net.classifier[: self.fc7](features["pool5"].flatten(1))
+            features["fc6"] = self.net.classifier[: self.fc7](pool5)
         if "fc7" in layers:
             features["fc7"] = self.net.classifier[self.fc7 :](features["fc6"])
-        return {layer: features[layer] for layer in layers}
+        return {layer: values for layer, values in features.items() if layer in layers}
 
     def download(self) -> Mapping[str, torch.Tensor]:
         if self.name == "alexnet":

@@ -1,6 +1,6 @@
 """From an image and its regions to their features."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from .winograd import use_winograd
 # Input pixels a batch. On a CPU, larger batches fall out of the cache.
 _BATCH_PIXELS = {"cpu": 700_000, "mps": 4_000_000, "cuda": 16_000_000}
 
+Quantised = Sequence[torch.Tensor]  # the fields of `Features`
+
 
 def load_network(
     spec: NetworkSpec, weights: Weights, layers: Collection[str]
@@ -28,7 +30,7 @@ def load_network(
 
 
 class Extractor:
-    """Warps each region by itself and sends it through the network once, for all `layers`."""
+    """Warps each region by itself and sends it through the network once, for pool5 and `layers`."""
 
     def __init__(
         self, spec: NetworkSpec, weights: Weights, layers: Collection[str], device: str | None
@@ -51,15 +53,33 @@ class Extractor:
         Batches never span images, so that a photograph gets the very features of the cache.
         """
         pixels = torch.from_numpy(flat_pixels(image)).to(self.device)
-        parts: dict[str, list[tuple[torch.Tensor, ...]]] = {layer: [] for layer in self.layers}
+        direct = {"pool5", *self.layers}.difference(self.backbone.derived)
+        parts: dict[str, list[Quantised]] = {layer: [] for layer in direct}
         for batch in np.array_split(boxes, -(-len(boxes) // self.batch_size)):
             warped = self.warp(pixels, Windows.of_image(image, batch)).to(self.dtype)
-            for layer, values in self.backbone(warped, self.layers).items():
+            for layer, values in self.backbone(warped, direct).items():
                 parts[layer].append(quantise(values.flatten(1)))
+        found = {layer: [*map(torch.cat, zip(*batches))] for layer, batches in parts.items()}
+        return self._fetched(found | self._derived(found["pool5"]))
 
+    @torch.inference_mode()
+    def from_pool5(self, pool5: Features) -> dict[str, Features]:
+        """What a call gives for fc6 and fc7, from one image's cached pool5 and no convolution."""
+        fields = [torch.from_numpy(field).to(self.device) for field in vars(pool5).values()]
+        return self._fetched(self._derived(fields))
+
+    def _derived(self, pool5: Quantised) -> dict[str, Quantised]:
+        """They always start from the rounded pool5, so the cache is as good as the image."""
+        if not set(self.layers) & set(self.backbone.derived):
+            return {}
+        codes, scale, offset = pool5
+        values = (codes * scale[:, None]).add_(offset[:, None]).to(self.dtype)
+        return {k: quantise(v) for k, v in self.backbone.derive(values, self.layers).items()}
+
+    def _fetched(self, found: dict[str, Quantised]) -> dict[str, Features]:
         features = {
-            layer: Features(*(torch.cat(field).numpy(force=True) for field in zip(*batches)))
-            for layer, batches in parts.items()
+            layer: Features(*(field.numpy(force=True) for field in fields))
+            for layer, fields in found.items()
         }
         if not all(np.isfinite(rows.scale).all() for rows in features.values()):
             raise RcnnError(
@@ -69,8 +89,8 @@ class Extractor:
         return features
 
 
-def quantise(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The fields of `Features`, made on the device so that a quarter of the bytes leave it."""
+def quantise(values: torch.Tensor) -> Quantised:
+    """Done on the device, so that only a quarter of the bytes leave it."""
     values = values.float()
     offset = values.amin(dim=1).clamp(max=0)
     scale = ((values.amax(dim=1) - offset) / LEVELS).clamp(min=1e-30)

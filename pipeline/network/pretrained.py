@@ -1,11 +1,9 @@
 """Pretrained weights, from their publisher or a local file. There are no random ones."""
 
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from ..errors import RcnnError
@@ -45,7 +43,7 @@ def _read(file: Path) -> Mapping[str, torch.Tensor]:
         if file.suffix.lower() == ".safetensors":
             return load_file(file)
         tensors = torch.load(file, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError):
+    except Exception:  # Reading what is not a pickle can raise almost anything.
         tensors = None
     if not isinstance(tensors, Mapping):
         raise RcnnError(f"backbone.weights: {file} is not a safetensors file or a state dict")

@@ -114,10 +114,11 @@ def _descend(
     np.random.seed(0)  # Numba's own generator, which each thread has to itself.
     count = len(rows)
     weights, weight_sum, bias = np.zeros(codes.shape[1], np.float32), 0.0, 0.0
-    for i in np.flatnonzero(duals):
-        step = duals[i] * signs[i]
-        weight_sum = _add(weights, codes[rows[i]], step * scale[i], step * offset[i])
-        bias += step * BIAS_FEATURE**2
+    for i in range(count):
+        if duals[i]:
+            step = duals[i] * signs[i]
+            weight_sum = _add(weights, codes[rows[i]], step * scale[i], step * offset[i])
+            bias += step * BIAS_FEATURE**2
 
     curvature, order, active = np.zeros(count), np.arange(count), count
     for _ in range(_MAX_EPOCHS):

@@ -1,0 +1,131 @@
+import json
+import math
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from rcnn.experiments.workspaces import open_workspace
+from rcnn.pipeline import Detector, RcnnError, read_image
+from rcnn.stages.inputs import read_detections
+from support import outcome, picture, set_params, write
+
+
+@pytest.fixture
+def model(finished, tmp_path):
+    return Path(shutil.copy(finished / "results/model.safetensors", tmp_path))
+
+
+def settings(values):
+    return [part for key, value in values.items() for part in ("-S", f"{key}={value}")]
+
+
+def test_the_demo_runs_every_stage_and_says_it_is_synthetic(tiny, finished, rcnn, tmp_path):
+    small = settings({key: value for key, value in tiny.items() if key != "data.path"})
+    printed = rcnn("demo", tmp_path / "demo", "--images", 20, *small)
+    assert (printed.code, "synthetic" in printed.out) == (0, True)
+    for name in ("metrics.json", "warps.jpg", "detections/comp4_det_test_star.txt"):
+        assert (tmp_path / "demo/results" / name).read_bytes() == outcome(finished)[
+            Path("results", name)
+        ]
+    assert "Nothing to compute" in rcnn("demo", tmp_path / "demo").out
+
+
+def test_init_takes_paths_as_typed_and_prepare_summarises(tiny, rcnn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny["data.path"], "my [data] #1")
+    assert rcnn("init", "work space", "--preset", "quick", "--data", "my [data] #1").code == 0
+    printed = rcnn("run", "prepare", "-C", "work space")
+    assert "Training on 13 images (trainval), testing on 7 (test)." in printed.err
+    assert len(Path("work space/results/splits/test.txt").read_text().split()) == 7
+    lines = rcnn("status", "-C", "work space").out.splitlines()
+    assert ("current" in lines[1], "not run yet" in lines[2]) == (True, True)
+
+
+def test_mistakes_get_one_line_and_lose_nothing(copied, tiny, rcnn, tmp_path):
+    before, data = (copied / "params.yaml").read_text(), ("--data", tiny["data.path"])
+    for arguments, message in (
+        (("run", "-C", tmp_path), "params.yaml does not exist"),
+        (("run", "svn", "-C", copied), "svn is not a stage"),
+        (("init", copied, *data), "exists already"),
+        (("demo", copied), "exists already"),
+        (("scenes", copied), "not empty"),
+        (("init", tmp_path / "new", "--data", "nowhere"), "nowhere does not exist"),
+        (("init", tmp_path / "new", *data, "--preset", "fast"), "fast is not a preset"),
+        (("init", tmp_path / "new", *data, "-S", "svm.c"), "should look like"),
+        (("init", tmp_path / "new", *data, "-S", "svm.c=big"), "svm.c is 'big'"),
+        (("init", Path(tiny["data.path"], "new"), *data), "inside the dataset"),
+        (("evaluate", tmp_path), "--data"),
+        (("detect", copied / "params.yaml", tiny["data.path"]), "not a model"),
+    ):
+        printed = rcnn(*arguments)
+        assert (printed.code, printed.err.count("\n"), message in printed.err) == (1, 1, True)
+    assert (copied / "params.yaml").read_text() == before
+    assert not (tmp_path / "new").exists()
+
+
+def test_status_does_not_import_the_heavy_libraries(finished):
+    command = [sys.executable, "-X", "importtime", "-m", "rcnn.cli", "status", "-C", finished]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "h5py" in imported
+    assert not {"torch", "numba", "sklearn", "matplotlib", "cv2"} & set(imported)
+
+
+def test_ablate_and_clean_print_their_results(copied, rcnn):
+    assert "baseline" in rcnn("ablate", "detect.nms_iou=0.5", "-C", copied).out
+    assert "Removed 0 files" in rcnn("clean", "-C", copied).out
+    shutil.rmtree(copied / "studies")
+    assert "Removed 8 files" in rcnn("clean", "-C", copied).out
+
+
+@pytest.mark.parametrize("change", [{}, {"finetune.iterations": 2, "detect.scorer": "softmax"}])
+def test_detect_gives_the_pipelines_own_detections(copied, update, rcnn, tmp_path, change):
+    set_params(copied, change | {"detect.mean_per_image": 1000})
+    update(copied)
+    run = open_workspace(copied).run
+    files = [run.image_folder / each.file for each in run.dataset.test]
+    options = "--out", tmp_path / "out", "--threshold", "-inf", "--json"
+    printed = rcnn("detect", copied / "results/model.safetensors", *files, *options)
+    cached = read_detections(run)
+    for index, image in enumerate(json.loads(printed.out)["images"]):
+        own = cached[cached.images == index]
+        names = [run.dataset.classes[label] for label in own.labels]
+        expected = sorted(zip(names, own.scores.tolist(), own.boxes.tolist()))
+        assert sorted(tuple(each.values()) for each in image["detections"]) == expected
+    assert index == 6
+
+
+def test_an_unreadable_image_is_named_and_the_others_are_done(model, rcnn, tmp_path):
+    photos = tmp_path / "photos"
+    for name in ("one/a.jpg", "two/a.jpg", "two/a.PNG"):
+        write(photos / name, picture())
+    write(photos / "bad.jpg", "rubbish")
+    originals = {file: file.read_bytes() for file in photos.rglob("*.*")}
+    for _ in range(2):  # Drawings beside the photographs are not taken for more photographs.
+        printed = rcnn("detect", model, photos, "--out", photos)
+    assert (printed.code, "bad.jpg" in printed.err) == (1, True)
+    assert len(json.loads((photos / "detections.json").read_text())["images"]) == 3
+    assert len(list(photos.rglob("*.detected.jpg"))) == 3
+    assert all(file.read_bytes() == content for file, content in originals.items())
+
+
+def test_the_detector_takes_a_path_an_array_or_a_pil_image(model, tiny):
+    detector, file = (
+        Detector.load(model, "cpu"),
+        Path(tiny["data.path"], "JPEGImages/synthetic_0000.jpg"),
+    )
+    everything = detector(file, threshold=-math.inf)
+    shown = [each for each in everything if each.score >= detector.threshold]
+    assert detector(str(file)) == detector(read_image(file)) == detector(Image.open(file)) == shown
+    assert len(shown) < len(everything) / 4
+    assert detector(file, proposals=[]) == []
+    assert len(detector(np.zeros((1, 1), np.uint8), threshold=-math.inf)) == len(detector.classes)
+
+
+def test_a_model_from_a_newer_format_is_refused(model):
+    model.write_bytes(model.read_bytes().replace(rb"\"format\": 1", rb"\"format\": 2"))
+    with pytest.raises(RcnnError, match=r"format 2.*upgrade"):
+        Detector.load(model)

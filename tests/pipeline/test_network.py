@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+from rcnn.pipeline import RcnnError
+from rcnn.pipeline.network.backbones import Backbone, create_backbone
+from rcnn.pipeline.network.devices import choose_device
+from rcnn.pipeline.network.extractor import Extractor, load_network
+from rcnn.pipeline.network.pretrained import as_arrays, pretrained_weights
+from rcnn.pipeline.network.spec import NetworkSpec
+from rcnn.pipeline.network.warp import Windows, flat_pixels
+from rcnn.pipeline.network.winograd import WinogradConv
+from safetensors.torch import save_file
+from support import features, picture, random_boxes, write
+from torch import nn
+
+IMAGE, BOXES = np.array(picture(100, 100)), random_boxes(np.random.default_rng(0), 5)
+
+
+@pytest.mark.parametrize(
+    ("taps", "height", "width"), [(3, 13, 13), (3, 1, 2), (3, 40, 33), (5, 27, 27)]
+)
+@torch.no_grad()
+def test_winograd_equals_the_direct_convolution(taps, height, width):
+    torch.manual_seed(0)
+    conv, batch = nn.Conv2d(64, 128, taps, padding=taps // 2), torch.randn(9, 64, height, width)
+    assert (WinogradConv(conv)(batch) - conv(batch)).norm() < 1e-4 * conv(batch).norm()
+
+
+def test_quantisation_keeps_zeros_and_signs():
+    values = np.random.default_rng(0).normal(size=(6, 50)) * [[1], [100], [1e-3], [1], [1], [0]]
+    values[3:] = values[3:].clip(min=0)
+    decoded = features(values).decode()
+    assert (abs(decoded - values).max(axis=1) <= np.ptp(values, axis=1) / 509).all()
+    assert not decoded[values == 0].any()
+
+
+def _classifier_input(model, batch):
+    """What the library's own model, untouched, feeds its last linear layer."""
+    seen = []
+    head = [each for each in model.modules() if isinstance(each, nn.Linear)][-1]
+    head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    with torch.no_grad():
+        model.eval()(batch)
+    return seen[0].numpy()
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "make", "widths"),
+    [
+        ("alexnet", 227, torchvision.models.alexnet, (9216, 4096)),
+        ("torchvision/resnet18", 64, torchvision.models.resnet18, (4608, 512)),
+        ("shufflenet_v2_x0_5", 96, torchvision.models.shufflenet_v2_x0_5, (9216, 1024)),
+        (
+            "resnet10t",
+            64,
+            lambda: timm.create_model("resnet10t", zero_init_last=False),
+            (4608, 512),
+        ),
+        ("test_vit", 160, lambda: timm.create_model("test_vit"), (576, 64)),
+    ],
+)
+def test_features_equal_the_librarys_own(tmp_path, name, size, make, widths):
+    torch.manual_seed(0)
+    model, spec = make(), NetworkSpec(name, size, 4, "warp", "float32")
+    for norm in (each for each in model.modules() if isinstance(each, nn.BatchNorm2d)):
+        norm.running_mean.normal_(0, 0.1)
+        norm.running_var.uniform_(0.5, 2)
+    torch.save(model.state_dict(), tmp_path / "weights.pth")
+    weights = pretrained_weights(create_backbone(name, size), tmp_path / "weights.pth")
+    extractor = Extractor(spec, weights, ["pool5", "fc7"], "cpu")
+    found = extractor(IMAGE, BOXES)
+
+    batch = extractor.warp(torch.from_numpy(flat_pixels(IMAGE)), Windows.of_image(IMAGE, BOXES))
+    expected = _classifier_input(model, batch)
+    assert (found["pool5"].width, found["fc7"].width) == widths
+    assert abs(found["fc7"].decode() - expected).max() < np.ptp(expected) / 200
+    for layer, rows in extractor.from_pool5(found["pool5"]).items():
+        np.testing.assert_equal(vars(rows), vars(found[layer]))
+
+
+def test_each_network_has_its_own_size_and_normalisation():
+    assert [create_backbone(name).size for name in ("alexnet", "vgg16", "test_vit")] == [
+        227,
+        224,
+        160,
+    ]
+    assert create_backbone("test_vit").mean == (0.5, 0.5, 0.5)
+
+
+def test_a_transformers_weights_follow_the_warp_size(tmp_path):
+    save_file(timm.create_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
+    weights = pretrained_weights(create_backbone("test_vit", 64), tmp_path / "vit.safetensors")
+    extractor = Extractor(
+        NetworkSpec("test_vit", 64, 4, "warp", "bfloat16"), weights, ["fc7"], "cpu"
+    )
+    assert extractor(IMAGE, BOXES)["fc7"].width == 64
+
+
+def test_layers_past_the_one_in_use_may_be_absent():
+    spec = NetworkSpec("alexnet", 227, 16, "warp", "auto")
+    convolutions = torchvision.models.alexnet().features.state_dict(prefix="features.")
+    weights = as_arrays(convolutions)
+    assert Extractor(spec, weights, ["pool5"], "cpu")(IMAGE, BOXES)["pool5"].width == 9216
+    with pytest.raises(RcnnError, match=r"lack classifier\.1\.weight, classifier\.1\.bias$"):
+        load_network(spec, weights, ["fc6"])
+
+
+def test_a_failed_download_points_to_a_local_file(monkeypatch):
+    def refuse(self):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(Backbone, "download", refuse)
+    with pytest.raises(RcnnError, match=r"no route.*backbone\.weights"):
+        pretrained_weights(create_backbone("alexnet"), None)
+
+
+def test_mistakes_are_named(tmp_path):
+    with pytest.raises(RcnnError, match="alexnot"):
+        create_backbone("alexnot")
+    with pytest.raises(RcnnError, match="no layer fc6"):
+        create_backbone("test_resnet").tensors_for("fc6")
+    with pytest.raises(RcnnError, match="abacus"):
+        choose_device("abacus")
+    for name in ("a.pth", "a.safetensors"):
+        with pytest.raises(RcnnError, match=name):
+            pretrained_weights(create_backbone("alexnet"), write(tmp_path / name, "rubbish"))

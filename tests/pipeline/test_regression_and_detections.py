@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from rcnn.pipeline import nms
+from rcnn.pipeline.boxes import iou
+from rcnn.pipeline.detections import Candidates, DatasetCap, Detections
+from rcnn.pipeline.regression import decode, encode, train_regressor
+from sklearn.linear_model import Ridge
+from support import box, random_boxes, regions, sample
+
+
+@given(box, box)
+def test_decode_inverts_encode(source, target):
+    source, target = np.array(source, float), np.array(target, float)
+    assert decode(source, encode(source, target)) == pytest.approx(target, abs=1e-9)
+
+
+def test_targets_worked_by_hand():
+    offsets = encode(np.array([0, 0, 10, 20.0]), np.array([0, 10, 20, 20.0]))
+    assert offsets == pytest.approx([0.5, 0.25, np.log(2), np.log(0.5)])
+
+
+@pytest.mark.parametrize("width", [6, 900])  # fewer features than examples, and more
+def test_the_fit_is_ridge_on_scaled_features_and_centred_targets(width):
+    rng, images = np.random.default_rng(0), []
+    for _ in range(12):
+        item = sample([(20, 20, 70, 80)])
+        proposals = item.boxes + rng.normal(1, 6, (40, 4))
+        images.append(regions(item, proposals, rng.random((41, width))))
+    regressor, counts = train_regressor(images, 12, 2, min_iou=0.6, penalty=1000)
+
+    values = np.vstack([each.features["pool5"].decode() for each in images])
+    boxes = np.vstack([each.boxes for each in images])
+    used = iou(boxes, item.boxes)[:, 0] > 0.6
+    design = np.c_[values * 20 / np.linalg.norm(values, axis=1).mean(), np.ones(len(values))]
+    targets = encode(boxes[used], item.boxes)
+    # Whitening the outputs of a ridge regression, and undoing it, changes nothing but rounding.
+    ridge = Ridge(1000, fit_intercept=False).fit(design[used], targets - targets.mean(axis=0))
+    assert counts == [used.sum(), 0]
+    assert np.allclose(
+        regressor(values)[0], ridge.predict(design) + targets.mean(axis=0), atol=1e-4
+    )
+    assert not regressor(values)[1].any()
+
+
+def test_a_one_pixel_object_gives_finite_weights():
+    images = [regions(sample([(5, 5, 6, 6)]), np.empty((0, 4)), np.ones((1, 4)))]
+    regressor, _ = train_regressor(images, 1, 1, min_iou=0.6, penalty=1000)
+    assert np.isfinite(regressor.weights).all()
+
+
+@pytest.mark.parametrize("offset", [1e30, -1e30])
+def test_a_huge_offset_gives_a_finite_box_inside_the_image(offset):
+    candidates = Candidates(np.zeros((1, 1)), np.array([[10, 10, 30, 30]]), 100)
+    [[(x1, y1, x2, y2)]] = candidates.regressed(np.full((1, 1, 4), offset), 100, 50)
+    assert 0 <= x1 < x2 <= 100
+    assert 0 <= y1 < y2 <= 50
+
+
+def test_capping_after_nms_equals_the_originals_order():
+    rng, most, quota = np.random.default_rng(0), 10, 35
+    images = [(rng.random((2, 30), np.float32), random_boxes(rng, 30)) for _ in range(12)]
+    cap, parts = DatasetCap(2, quota), []
+    for index, (scores, boxes) in enumerate(images):
+        candidates = Candidates(scores, boxes, most)
+        cap.observe(candidates)
+        parts.append(candidates.suppressed(candidates.boxes, 0.3, index))
+    found = cap.apply(Detections.join(parts))
+
+    for label in (0, 1):
+        tops = [np.argsort(-scores[label])[:most] for scores, _ in images]
+        cut = np.sort([scores[label, top] for (scores, _), top in zip(images, tops)], None)[-quota]
+        expected = []
+        for (scores, boxes), top in zip(images, tops):
+            top = top[scores[label, top] >= cut]
+            expected += boxes[top[nms(boxes[top], scores[label, top])]].tolist()
+        assert found.boxes[found.labels == label].tolist() == expected

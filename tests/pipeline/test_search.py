@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from rcnn.pipeline import RcnnError, read_image, selective_search
+from rcnn.pipeline.boxes import iou
+from rcnn.pipeline.search.grouping import merged_boxes
+from rcnn.pipeline.search.imported import ImportedProposals
+from rcnn.pipeline.search.regions import describe, pixel_bins
+from rcnn.pipeline.search.segmentation import segment, sorted_edges
+from scipy.io import savemat
+from support import box, picture, write
+
+
+def plain_segmentation(image, k):
+    """Felzenszwalb and Huttenlocher's algorithm, with lists."""
+    _, height, width = image.shape
+    edges = sorted(
+        (int(np.linalg.norm(image[:, y, x] - image[:, v, u]) * 128 + 0.5) / 128, (y, x), (v, u))
+        for y, x in np.ndindex(height, width)
+        for v, u in ((y, x + 1), (y + 1, x - 1), (y + 1, x), (y + 1, x + 1))
+        if v < height and 0 <= u < width
+    )
+    labels = np.arange(height * width).reshape(height, width)
+    limits = dict.fromkeys(labels.ravel(), k)
+    for weight, p, q in edges:
+        if labels[p] != labels[q] and weight <= min(limits[labels[p]], limits[labels[q]]):
+            labels[labels == labels[q]] = labels[p]
+            limits[labels[p]] = weight + k / (labels == labels[p]).sum()
+    for _, p, q in edges:
+        if min((labels == labels[p]).sum(), (labels == labels[q]).sum()) < k:
+            labels[labels == labels[q]] = labels[p]
+    return labels
+
+
+def noisy(seed, width=24, height=18):
+    noise = np.random.default_rng(seed).normal(0, 4, (height, width, 3))
+    pixels = (np.asarray(picture(width, height, seed)) + noise).clip(0, 255)
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_segmentation_equals_the_plain_algorithm(seed):
+    image = noisy(seed)
+    labels, count = segment(sorted_edges(image), 18, 24, 12)
+    expected = plain_segmentation(image, 12)
+    assert count > 5
+    assert len(set(zip(labels.ravel(), expected.ravel()))) == count == len(np.unique(expected))
+
+
+@pytest.mark.parametrize("with_colour", [True, False])
+def test_grouping_equals_a_search_of_all_pairs(with_colour):
+    image = noisy(7)
+    labels, count = segment(sorted_edges(image), 18, 24, 12)
+    found = describe(labels, count, pixel_bins(image.astype(np.uint8), image))
+    assert np.allclose([found.colour.sum(axis=1), found.texture.sum(axis=1)], 1)
+
+    def bounds(members):
+        y, x = np.nonzero(np.isin(labels, members))
+        return [x.min(), y.min(), x.max() + 1, y.max() + 1]
+
+    def similarity(pair):
+        x1, y1, x2, y2 = bounds(pair[0] + pair[1])
+        both = found.sizes[pair[0] + pair[1]].sum()
+        total = 1 - both / labels.size + 1 - ((x2 - x1) * (y2 - y1) - both) / labels.size
+        for cue in (found.texture, found.colour)[: 1 + with_colour]:
+            means = [np.average(cue[part], axis=0, weights=found.sizes[part]) for part in pair]
+            total += np.minimum(*means).sum()
+        return total
+
+    def touch(a, b):
+        a, b = np.isin(labels, a), np.isin(labels, b)
+        return any((p[1:] & q[:-1]).any() for p, q in ((a, b), (b, a), (a.T, b.T), (b.T, a.T)))
+
+    groups, expected = [[label] for label in range(count)], []
+    while len(groups) > 1:
+        a, b = max(
+            ((a, b) for a in groups for b in groups if a < b and touch(a, b)), key=similarity
+        )
+        groups = [group for group in groups if group not in (a, b)] + [a + b]
+        expected.append(bounds(a + b))
+    assert merged_boxes(found, with_colour=with_colour).tolist() == expected
+
+
+@pytest.mark.parametrize("method", ["selective", "opencv"])
+def test_a_drawn_object_is_found_and_the_order_is_fixed(method):
+    image = np.array(picture(160, 120))
+    image[30:85, 45:110] = (255, 0, 0)
+    boxes = selective_search(image, method=method)
+    assert iou(np.array([[45, 30, 110, 85]]), boxes).max() > 0.9
+    assert len(np.unique(boxes, axis=0)) == len(boxes)
+    assert (boxes[:, 2:] - boxes[:, :2]).min() >= 20
+    assert np.array_equal(boxes, selective_search(image.copy(), method=method))
+    reseeded = selective_search(image, method=method, seed=1)
+    assert not np.array_equal(boxes, reseeded)
+    assert np.array_equal(np.unique(boxes, axis=0), np.unique(reseeded, axis=0))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 700), (700, 1), (2, 2), (300, 3000), (19, 19)])
+@pytest.mark.parametrize("flat", [True, False])
+def test_odd_images_get_at_least_the_whole_image(size, flat):
+    boxes = selective_search(Image.new("RGB", size, "teal") if flat else picture(*size))
+    assert [0, 0, *size] in boxes.tolist()
+    assert ((boxes >= 0) & (boxes <= size * 2)).all()
+
+
+def test_a_large_image_is_searched_at_the_working_size():
+    small = picture(100, 80)
+    large = small.resize((400, 320), Image.Resampling.NEAREST)
+    assert np.array_equal(selective_search(large, working_size=100), 4 * selective_search(small))
+
+
+def test_real_objects_are_covered(real_data):
+    from rcnn.pipeline.datasets.reading import open_source, read_truth
+
+    folder = real_data / "voc07-mini"
+    best = [
+        iou(each.boxes[~each.difficult], selective_search(read_image(folder / each.file))).max(1)
+        for each in read_truth(open_source(folder)).test[:25]
+    ]
+    assert np.concatenate(best).mean() > 0.75
+
+
+@given(boxes=st.lists(box, min_size=1, max_size=5))
+def test_each_imported_layout_gives_the_same_boxes(tmp_path_factory, boxes):
+    folder, ours = tmp_path_factory.mktemp("imported"), np.array(boxes, float)
+    cells = np.empty((1, 2), object)
+    cells[0, 0], cells[0, 1] = ours[:, [1, 0, 3, 2]] + [1, 1, 0, 0], np.zeros((0, 4))
+    savemat(folder / "all.mat", {"boxes": cells, "images": np.array(["a b", "c"], object)})
+    savemat(folder / "a b_boxes.mat", {"boxes": (ours - [0, 0, 1, 1]).astype(np.uint16)})
+    np.save(folder / "a b.npy", ours)
+    for name, layout in (
+        ("all.mat", "rcnn"),
+        ("a b_boxes.mat", "fast_rcnn"),
+        ("a b.npy", "half_open"),
+    ):
+        assert np.array_equal(ImportedProposals(folder / name, layout).boxes("a b", 100, 100), ours)
+
+
+def test_faults_in_imported_proposals_are_named(tmp_path):
+    savemat(tmp_path / "a.mat", {"boxes": [[0, 0, 199, 49]]})
+    with pytest.raises(RcnnError, match=r"not a box inside a .*layout=rcnn"):
+        ImportedProposals(tmp_path, "rcnn").boxes("a", 200, 50)
+    with pytest.raises(RcnnError, match="no proposals for b"):
+        ImportedProposals(tmp_path, "fast_rcnn").boxes("b", 200, 50)
+    with pytest.raises(RcnnError, match=r"bad\.mat"):
+        ImportedProposals(write(tmp_path / "bad.mat", "rubbish"), "rcnn")
+
+
+def test_published_matlab_boxes_are_read(real_data):
+    boxes = ImportedProposals(real_data / "reference-boxes", "fast_rcnn").boxes("000004", 500, 406)
+    assert len(boxes) > 1000
+    assert [0, 0, 500, 406] in boxes.tolist()

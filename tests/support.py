@@ -1,0 +1,109 @@
+"""Small inputs that many tests build."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from PIL import Image
+from rcnn.pipeline.datasets.dataset import Sample
+from rcnn.pipeline.detections import Detections
+from rcnn.pipeline.features import Features
+from rcnn.pipeline.network.extractor import quantise
+from rcnn.pipeline.regions import Regions
+
+corners = st.tuples(st.integers(0, 60), st.integers(0, 60), st.integers(1, 40), st.integers(1, 40))
+box = corners.map(lambda c: (c[0], c[1], c[0] + c[2], c[1] + c[3]))
+
+
+def plain_iou(a, b):
+    """By counting pixels."""
+    first, second = (
+        {(x, y) for x in range(int(x1), int(x2)) for y in range(int(y1), int(y2))}
+        for x1, y1, x2, y2 in (a, b)
+    )
+    return len(first & second) / len(first | second)
+
+
+def random_boxes(rng, count, width=100, height=100):
+    low = rng.integers(0, (width - 10, height - 10), (count, 2))
+    return np.hstack([low, rng.integers(low + 5, (width + 1, height + 1))]).astype(float)
+
+
+def sample(boxes=(), labels=None, *, id="a", difficult=(), crowd=(), size=(100, 100)):
+    boxes = np.array(boxes, float).reshape(-1, 4)
+    labels = np.array([0] * len(boxes) if labels is None else labels, np.int64)
+    flags = [np.isin(np.arange(len(boxes)), rows) for rows in (difficult, crowd)]
+    return Sample(id, f"{id}.png", *size, True, boxes, labels, *flags)
+
+
+def detections(*rows):
+    """From (image, label, score, box)."""
+    images, labels, scores, boxes = zip(*rows) if rows else ([],) * 4
+    boxes = np.array(boxes, float).reshape(-1, 4)
+    return Detections(np.array(images, int), np.array(labels, int), np.array(scores, float), boxes)
+
+
+def features(values):
+    return Features(*(part.numpy() for part in quantise(torch.tensor(np.array(values)))))
+
+
+def regions(item, proposals, values, layer="pool5"):
+    boxes = np.vstack([item.training_boxes, proposals])
+    return Regions(item, boxes, {layer: features(values)}, len(item.training_boxes))
+
+
+def voc_object(name="cat", box=(11, 21, 50, 60), extra=""):
+    tags = "".join(f"<{t}>{v}</{t}>" for t, v in zip(("xmin", "ymin", "xmax", "ymax"), box))
+    return f"<object><name>{name}</name>{extra}<bndbox>{tags}</bndbox></object>"
+
+
+def voc_xml(*objects, size=(100, 80)):
+    stated = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>" if size else ""
+    return f"<annotation>\n{stated}\n{''.join(objects)}\n</annotation>\n"
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, Image.Image):
+        content.save(path)
+    elif isinstance(content, dict | list):
+        path.write_text(json.dumps(content))
+    else:
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def picture(width=100, height=80, seed=0):
+    blocks = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), np.uint8)
+    return Image.fromarray(blocks).resize((width, height), Image.Resampling.NEAREST)
+
+
+def voc_folder(folder, train=("a", "b"), test=("c",), xml=None):
+    for id in (*train, *test):
+        write(folder / "JPEGImages" / f"{id}.jpg", picture())
+        write(folder / "Annotations" / f"{id}.xml", xml or voc_xml(voc_object()))
+    for name, ids in (("trainval", train), ("test", test)):
+        write(folder / "ImageSets" / "Main" / f"{name}.txt", "\n".join(ids))
+    return folder
+
+
+def outcome(folder):
+    """Every result of a workspace that does not record times."""
+    files = sorted(path for path in (folder / "results").rglob("*") if path.is_file())
+    timed = ("details.json", "report.html")
+    return {f.relative_to(folder): f.read_bytes() for f in files if f.name not in timed}
+
+
+def start_rcnn(*arguments):
+    command = [sys.executable, "-m", "rcnn.cli", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def set_params(folder, changes):
+    from rcnn.stages.params_file import read_params, yaml_text
+
+    file = folder / "params.yaml"
+    file.write_text(yaml_text(read_params(file).changed(changes).model_dump()))
