@@ -11,11 +11,12 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, ScalarFormatter
+from matplotlib.ticker import EngFormatter, NullLocator
 from numpy.typing import ArrayLike
 
 from ...pipeline.drawing import PALETTE, colour_of
 
+_LONG_NUMBER = 2000  # From here on, ticks in full would push the label out of the picture.
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "",
@@ -27,7 +28,7 @@ _STYLE: Any = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e8ebef",
-    "figure.subplot.left": 0.14,
+    "figure.subplot.left": 0.15,
     "figure.subplot.right": 0.96,
     "figure.subplot.bottom": 0.16,
     "figure.subplot.top": 0.96,
@@ -106,13 +107,15 @@ def _axes(x_label: str, y_label: str, log_x: bool) -> Iterator[Axes]:
         axes = Figure(figsize=(4.6, 3.2)).add_subplot(xlabel=x_label, ylabel=y_label)
         if log_x:
             axes.set_xscale("log")
-            axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+            axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_locator=NullLocator())
         yield axes
 
 
 def _uri(axes: Axes) -> str:
     file = io.BytesIO()
     figure: Any = axes.figure
+    if axes.get_ylim()[1] > _LONG_NUMBER:
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     figure.savefig(
         file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
     )

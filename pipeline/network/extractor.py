@@ -43,8 +43,7 @@ class Extractor:
         self.backbone.eval()
         _fold_batch_norm(self.backbone)
         self.backbone.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore
-        if (self.device.type, self.dtype) == ("cpu", torch.float32):
-            use_winograd(self.backbone)
+        use_winograd(self.backbone, self.device, self.dtype)
 
     @torch.inference_mode()
     def __call__(self, image: np.ndarray, boxes: np.ndarray) -> dict[str, Features]:

@@ -16,6 +16,7 @@ from .extractor import load_network
 from .pretrained import as_arrays
 from .sampling import Batch, PixelBank, WindowPool
 from .spec import NetworkSpec, Weights
+from .winograd import use_winograd
 
 _RATE_DECAY = 0.1
 _BIAS_RATE_FACTOR = 2
@@ -85,6 +86,7 @@ class Trainer:
         backbone, self.warp = load_network(spec, weights, ["fc7"])
         self.model = Classifier(backbone, classes, recipe.seed)
         self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        use_winograd(self.model, self.device, self.dtype)
         groups = parameter_groups(self.model, recipe)
         self.optimiser = torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum)
         self._scaler = torch.GradScaler(self.device.type, enabled=self.dtype == torch.float16)

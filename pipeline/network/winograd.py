@@ -6,6 +6,10 @@ is one matrix product. Results differ from the direct sum by about 1e-5 of their
 """
 
 import threading
+from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,13 +25,12 @@ _TILES = 256  # tiles a matrix product: enough to amortise reading the weights
 _scratch = threading.local()
 
 
-def use_winograd(module: nn.Module) -> None:
-    """Replace, in place and for inference only, each convolution that gains from it."""
-    for name, child in module.named_children():
-        if type(child) is nn.Conv2d and _suits(child):
-            setattr(module, name, WinogradConv(child))
-        else:
-            use_winograd(child)
+def use_winograd(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """Replace, in place, each convolution that gains from it on this device."""
+    if (device.type, dtype) == ("cpu", torch.float32):
+        for name, module in list(network.named_modules()):
+            if type(module) is nn.Conv2d and _suits(module):
+                network.set_submodule(name, WinogradConv(module))
 
 
 def _suits(conv: nn.Conv2d) -> bool:
@@ -39,67 +42,123 @@ def _suits(conv: nn.Conv2d) -> bool:
     )
 
 
-def _transforms(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The one-dimensional transforms of the input, the kernel and the result (Toom-Cook)."""
-    span = outputs + taps - 1
-
-    def evaluation(coefficients: int) -> np.ndarray:
-        finite = np.vander(np.array(_POINTS[: span - 1], float), coefficients, increasing=True)
-        return np.vstack([finite, np.eye(coefficients)[-1]])
-
-    matrices = np.linalg.inv(evaluation(span)).T, evaluation(taps), evaluation(outputs).T
-    inward, kernel, outward = (np.ascontiguousarray(matrix, np.float32) for matrix in matrices)
-    return inward, kernel, outward
-
-
-def _buffers(*shapes: tuple[int, int, int]) -> list[torch.Tensor]:
-    """Tensors that reuse one allocation: fresh ones this large cost a page fault per page."""
-    sizes = [int(np.prod(shape)) for shape in shapes]
-    if len(getattr(_scratch, "memory", ())) < sum(sizes):
-        _scratch.memory = torch.empty(sum(sizes))
-    return [part.view(s) for part, s in zip(_scratch.memory[: sum(sizes)].split(sizes), shapes)]
-
-
 class WinogradConv(nn.Module):
+    """Stands in for a convolution, with the same parameters under the same names."""
+
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.taps = conv.kernel_size[0]
-        self.kernel = conv.weight.detach()
-        self.shift = (torch.zeros(len(self.kernel)) if conv.bias is None else conv.bias).detach()
-        self.plans: dict[int, tuple[np.ndarray, torch.Tensor, np.ndarray]] = {}
-
-    def _plan(self, side: int) -> tuple[np.ndarray, torch.Tensor, np.ndarray]:
-        """The transforms, and the transformed kernel, that cover `side` in the fewest products."""
-        if side not in self.plans:
-            choices = range(2, _SPAN - self.taps + 2)
-            outputs = min(choices, key=lambda m: -(-side // m) * (m + self.taps - 1))
-            inward, kernel, outward = _transforms(outputs, self.taps)
-            taps = self.kernel.permute(2, 3, 1, 0).flatten(0, 1)
-            weights = torch.tensordot(torch.from_numpy(np.kron(kernel, kernel)), taps, dims=1)
-            self.plans[side] = inward, weights, outward
-        return self.plans[side]
+        self.weight, self.bias = conv.weight, conv.bias
+        self._frozen: dict[_Plan, torch.Tensor] = {}
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
-        count, _, height, width = batch.shape
-        inward, weights, outward = self._plan(height)
-        points, channels_in, channels_out = weights.shape
-        source = batch.permute(0, 2, 3, 1).contiguous().numpy()
-        result = torch.empty(count, height, width, channels_out)
+        plan = _plan(batch.shape[2], self.weight.shape[2])
+        if not torch.is_inference_mode_enabled():
+            return cast(torch.Tensor, _Trainable.apply(batch, self.weight, self.bias, plan))
+        if plan not in self._frozen:
+            self._frozen[plan] = plan.transform(self.weight)
+        return plan.convolve(batch, self._frozen[plan], self.bias)
 
-        step, threads = len(outward), torch.get_num_threads()
-        span = tuple(range(len(inward)))  # Numba knows a tuple's length, and unrolls over it.
-        total = count * -(-height // step) * -(-width // step)
-        blocks = -(-total // _TILES)
-        for block in range(blocks):
-            first = total * block // blocks
-            tiles = total * (block + 1) // blocks - first
-            spread, products = _buffers((points, tiles, channels_in), (points, tiles, channels_out))
-            _spread(source, inward, step, first, spread.numpy(), threads, span)
+
+class _Trainable(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        batch: torch.Tensor,
+        kernel: torch.Tensor,
+        bias: torch.Tensor | None,
+        plan: "_Plan",
+    ) -> torch.Tensor:
+        ctx.save_for_backward(batch, kernel)
+        ctx.plan, ctx.has_bias = plan, bias is not None
+        return plan.convolve(batch, plan.transform(kernel), bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (batch, kernel), (gradient,), plan = ctx.saved_tensors, gradients, ctx.plan
+        backwards = plan.transform(kernel.flip(2, 3).transpose(0, 1))
+        return (
+            plan.convolve(gradient, backwards, None),
+            plan.kernel_gradient(batch, gradient),
+            gradient.sum((0, 2, 3)) if ctx.has_bias else None,
+            None,
+        )
+
+
+@cache
+def _plan(side: int, taps: int) -> "_Plan":
+    """The tile size that covers `side` in the fewest products."""
+    sizes = range(2, _SPAN - taps + 2)
+    return _Plan(min(sizes, key=lambda step: -(-side // step) * (step + taps - 1)), taps)
+
+
+class _Plan:
+    """The Toom-Cook transforms for tiles of `step` x `step` outputs, and their uses."""
+
+    def __init__(self, step: int, taps: int) -> None:
+        self.step, self.taps, span = step, taps, step + taps - 1
+        self.span = tuple(range(span))  # Numba knows a tuple's length, and unrolls over it.
+
+        def evaluation(coefficients: int) -> np.ndarray:
+            finite = np.vander(np.array(_POINTS[: span - 1], float), coefficients, increasing=True)
+            return np.vstack([finite, np.eye(coefficients)[-1]])
+
+        self.inward = np.ascontiguousarray(np.linalg.inv(evaluation(span)).T, np.float32)
+        self.outward = np.ascontiguousarray(evaluation(step).T, np.float32)
+        self.kernel = torch.from_numpy(np.kron(evaluation(taps), evaluation(taps))).float()
+
+    def transform(self, kernel: torch.Tensor) -> torch.Tensor:
+        """Points x input channels x output channels."""
+        return torch.tensordot(self.kernel, kernel.detach().permute(2, 3, 1, 0).flatten(0, 1), 1)
+
+    def convolve(
+        self, batch: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        source, threads, channels = _pixels(batch), torch.get_num_threads(), weights.shape[2]
+        shift = np.zeros(channels, np.float32) if bias is None else bias.detach().numpy()
+        shape = len(batch), channels, *batch.shape[2:]
+        result = torch.empty(shape, memory_format=torch.channels_last)
+        for first, spread, products in self._blocks(batch, channels):
+            _spread(source, self.inward, self.step, first, spread.numpy(), threads, self.span)
             torch.bmm(spread, weights, out=products)
             _gather(
-                products.numpy(), outward, self.shift.numpy(), first, result.numpy(), threads, span
+                products.numpy(), self.outward, shift, first, _pixels(result), threads, self.span
             )
-        return result.permute(0, 3, 1, 2)
+        return result
+
+    def kernel_gradient(self, batch: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        """The steps of `convolve`, transposed."""
+        source, errors, threads = _pixels(batch), _pixels(gradient), torch.get_num_threads()
+        # Zero columns for the border let `_spread` read a tile of outputs as it reads inputs.
+        back = np.ascontiguousarray(np.pad(self.outward.T, ((0, 0), (self.taps // 2,) * 2)))
+        total = torch.zeros(len(self.kernel), batch.shape[1], gradient.shape[1])
+        for first, spread, products in self._blocks(batch, gradient.shape[1]):
+            _spread(source, self.inward, self.step, first, spread.numpy(), threads, self.span)
+            _spread(errors, back, self.step, first, products.numpy(), threads, self.span)
+            total.baddbmm_(spread.transpose(1, 2), products)
+        taps = torch.tensordot(self.kernel.T, total, 1)
+        return taps.unflatten(0, (self.taps, self.taps)).permute(3, 2, 0, 1)
+
+    def _blocks(
+        self, batch: torch.Tensor, channels_out: int
+    ) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
+        """Each block's first tile, and room for its points x tiles x channels, in and out."""
+        count, channels_in, height, width = batch.shape
+        total = count * -(-height // self.step) * -(-width // self.step)
+        blocks, points = -(-total // _TILES), len(self.kernel)
+        # One allocation is reused: fresh ones this large cost a page fault for every page.
+        needed = points * _TILES * (channels_in + channels_out)
+        if len(getattr(_scratch, "memory", ())) < needed:
+            _scratch.memory = np.empty(needed, np.float32)
+        for first, end in pairwise(total * block // blocks for block in range(blocks + 1)):
+            sizes = [points * (end - first) * channels for channels in (channels_in, channels_out)]
+            parts = torch.from_numpy(_scratch.memory[: sum(sizes)]).split(sizes)
+            spread, products = (part.view(points, end - first, -1) for part in parts)
+            yield first, spread, products
+
+
+def _pixels(batch: torch.Tensor) -> np.ndarray:
+    """Images x height x width x channels; no copy, if the batch has its channels last."""
+    return batch.detach().permute(0, 2, 3, 1).contiguous().numpy()
 
 
 @njit(cache=True, inline="always")

@@ -18,7 +18,7 @@ from ..features import Features
 BIAS_FEATURE = 10.0
 _MAX_EPOCHS = 1000
 _LIBLINEAR_TOLERANCE = 0.1  # the original's
-_TOLERANCE = 0.03
+_TOLERANCE = 0.005
 # Examples this far on the right side of the margin sit out until the others have converged.
 _RESTING_GRADIENT = 0.03
 
@@ -116,7 +116,7 @@ def _descend(
     weights, weight_sum, bias = np.zeros(codes.shape[1], np.float32), 0.0, 0.0
     for i in range(count):
         if duals[i]:
-            step = duals[i] * signs[i]
+            step = float(duals[i] * signs[i])
             weight_sum = _add(weights, codes[rows[i]], step * scale[i], step * offset[i])
             bias += step * BIAS_FEATURE**2
 
@@ -125,7 +125,7 @@ def _descend(
         np.random.shuffle(order[:active])
         saw_all, worst, place = active == count, 0.0, 0
         while place < active:
-            i = order[place]
+            i = int(order[place])
             row = codes[rows[i]]
             score = scale[i] * _dot(row, weights) + offset[i] * weight_sum + bias
             gradient = signs[i] * score - 1
@@ -151,4 +151,4 @@ def _descend(
     scores = np.empty(count)
     for i in range(count):
         scores[i] = scale[i] * _dot(codes[rows[i]], weights) + offset[i] * weight_sum + bias
-    return weights, bias, scores
+    return weights, float(bias), scores

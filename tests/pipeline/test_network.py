@@ -21,11 +21,24 @@ IMAGE, BOXES = np.array(picture(100, 100)), random_boxes(np.random.default_rng(0
 @pytest.mark.parametrize(
     ("taps", "height", "width"), [(3, 13, 13), (3, 1, 2), (3, 40, 33), (5, 27, 27)]
 )
-@torch.no_grad()
-def test_winograd_equals_the_direct_convolution(taps, height, width):
+def test_winograd_equals_the_direct_convolution_and_its_gradients(taps, height, width):
     torch.manual_seed(0)
-    conv, batch = nn.Conv2d(64, 128, taps, padding=taps // 2), torch.randn(9, 64, height, width)
-    assert (WinogradConv(conv)(batch) - conv(batch)).norm() < 1e-4 * conv(batch).norm()
+    conv = nn.Conv2d(64, 128, taps, padding=taps // 2)
+    batch = torch.randn(9, 64, height, width, requires_grad=True)
+    errors = torch.randn(9, 128, height, width)
+
+    def results(module):
+        with torch.inference_mode():
+            frozen = module(batch)
+        output = module(batch).relu_()
+        return (
+            frozen,
+            output,
+            *torch.autograd.grad(module(batch), [batch, *module.parameters()], errors),
+        )
+
+    for found, expected in zip(results(WinogradConv(conv)), results(conv), strict=True):
+        assert (found - expected).norm() < 1e-4 * expected.norm()
 
 
 def test_quantisation_keeps_zeros_and_signs():
