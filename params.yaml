@@ -8,6 +8,7 @@ data:
 proposals:
   method: selective
   max_boxes: 100
+  keep: auto
   working_size: 500
   min_side: 20
   seed: 0

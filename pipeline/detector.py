@@ -14,6 +14,7 @@ from .drawing import Mark, colour_of, draw_marks
 from .images import ImageLike, as_image
 from .model import Model
 from .network.extractor import Extractor
+from .search.budget import within_budget
 from .search.selective import selective_search
 
 
@@ -56,15 +57,17 @@ class Detector:
         `proposals` are boxes to score in place of selective search's.
         """
         model, image = self.model, as_image(image)
+        height, width = image.shape[:2]
         if proposals is None:
-            proposals = selective_search(image, **model.search)[: model.max_boxes]
+            prior = None if model.shape_prior is None else np.array(model.shape_prior)
+            ranked = selective_search(image, **model.search)
+            proposals = within_budget(ranked, model.max_boxes, prior, width, height)
         if not len(boxes := as_boxes(proposals)):
             return []
         features = self._extractor(image, boxes)
         scores = model.scorer(features[model.layer].decode())
         offsets = model.regressor(features["pool5"].decode())
         candidates = Candidates(scores, boxes, model.max_per_image)
-        height, width = image.shape[:2]
         found = candidates.suppressed(candidates.regressed(offsets, width, height), model.nms_iou)
 
         found = found[found.scores >= (self.threshold if threshold is None else threshold)]

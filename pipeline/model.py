@@ -24,6 +24,7 @@ class Model:
     classes: list[str]
     search: dict[str, Any]  # arguments of `selective_search`
     max_boxes: int | None
+    shape_prior: list[float] | None
     network: NetworkSpec
     layer: str
     max_per_image: int

@@ -89,11 +89,12 @@ def _model(run: Run) -> Model:
         run, run.training_samples[:: -(-len(run.training_samples) // _IMAGES_FOR_THE_THRESHOLD)]
     )
     on_training = Matches(_detect([job])[0]["regressed"], Truth(job.samples, classes))
-    search = proposals.model_dump(include={"working_size", "min_side", "seed"})
+    prior = run.result("proposals").arrays.get("prior")
     return Model(
         classes=classes,
-        search=search | {"method": "opencv" if proposals.method == "opencv" else "selective"},
+        search=proposals.search_arguments(),
         max_boxes=proposals.max_boxes,
+        shape_prior=None if prior is None else prior.tolist(),
         network=spec,
         layer=layer,
         max_per_image=params.detect.max_per_image,

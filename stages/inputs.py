@@ -16,7 +16,7 @@ def read_proposals(run: Run) -> dict[str, np.ndarray]:
     """Each image's best `proposals.max_boxes`, by id."""
     return {
         id: boxes[: run.params.proposals.max_boxes].copy()
-        for name in run.result("proposals").meta["shards"]
+        for name in run.result("proposals").meta["kept"]
         for id, boxes in unpack_boxes(run.store.load(name)).items()
     }
 

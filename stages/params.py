@@ -33,6 +33,7 @@ class Data(Group):
 class Proposals(Group):
     method: Literal["selective", "opencv", "file"] = "selective"
     max_boxes: Count | None = None
+    keep: Literal["auto", "first", "by_shape"] = "auto"
     working_size: Annotated[int, Field(ge=32, le=4000)] = 500
     min_side: Count = 20
     seed: Natural = 0
@@ -44,6 +45,11 @@ class Proposals(Group):
         if {self.file is not None, self.layout is not None} != {self.method == "file"}:
             raise ValueError("method=file, file and layout go together: set all three or none")
         return self
+
+    def search_arguments(self) -> dict[str, Any]:
+        """For `selective_search`, which also stands in for imported boxes on new images."""
+        method = "opencv" if self.method == "opencv" else "selective"
+        return {"method": method, **self.model_dump(include={"working_size", "min_side", "seed"})}
 
 
 class Backbone(Group):

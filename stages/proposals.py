@@ -1,16 +1,21 @@
 """Propose regions. Shards hold them all, so that any `proposals.max_boxes` can reuse them."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import cv2
+import numpy as np
 from joblib import Parallel, delayed
 
 from ..cache.fingerprint import fingerprint
-from ..cache.shards import into_shards, pack_boxes
+from ..cache.shards import into_shards, pack_boxes, unpack_boxes
 from ..cache.store import Artefact, Store
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.errors import RcnnError, raise_all
+from ..pipeline.scoring.coverage import Coverage
+from ..pipeline.scoring.matching import Truth
+from ..pipeline.search.budget import shape_prior, within_budget
 from ..pipeline.search.imported import ImportedProposals
 from ..pipeline.search.selective import selective_search
 from .estimates import check_disk
@@ -19,10 +24,14 @@ from .run import Run
 _IMAGES_A_SHARD = 16
 _BYTES_AN_IMAGE = 40_000
 _IMAGES_TO_REPAY_A_PROCESS = 12
+_IMAGES_TO_JUDGE_BY = 200
+_CLEAR_GAIN = 0.1  # in recall. Short of it, the paper's order stays.
+
+log = logging.getLogger(__name__)
 
 
 def build(run: Run) -> Artefact:
-    settings = run.params.proposals.model_dump(exclude={"max_boxes", "file"})
+    settings = run.params.proposals.model_dump(exclude={"max_boxes", "keep", "file"})
     recipe = run.code("proposals"), settings, run.causes("proposals")["files"]
     shards = {
         f"proposals/boxes/{fingerprint(recipe, list(map(run.image_identity, samples)))}": samples
@@ -36,7 +45,7 @@ def build(run: Run) -> Artefact:
     if missing and (file := run.path("proposals.file")):
         _import(ImportedProposals(file, settings["layout"]), missing, run.store)
     elif missing:
-        search = run.params.proposals.model_dump(exclude={"max_boxes", "file", "layout"})
+        search = run.params.proposals.search_arguments()
         workers = max(1, min(run.machine.cores, images // _IMAGES_TO_REPAY_A_PROCESS))
         done: Any = Parallel(workers, return_as="generator_unordered")(
             delayed(_search)(run.store, name, samples, run.image_folder, search)
@@ -44,7 +53,56 @@ def build(run: Run) -> Artefact:
         )
         for _ in run.machine.track((id for ids in done for id in ids), images, "proposals"):
             pass
-    return Artefact(meta={"shards": list(shards)})
+    return _kept(run, shards)
+
+
+def _kept(run: Run, shards: dict[str, list[Sample]]) -> Artefact:
+    """`meta["kept"]` names the shards whose first `max_boxes` boxes go on."""
+    most, prior = run.params.proposals.max_boxes, _prior(run, shards)
+    if prior is None:
+        return Artefact(meta={"shards": list(shards), "kept": list(shards)})
+    kept = [f"proposals/kept/{fingerprint(name, most, prior)}" for name in shards]
+    for (source, samples), name in zip(shards.items(), kept):
+        if not run.store.has(name):
+            ranked = unpack_boxes(run.store.load(source))
+            boxes = [within_budget(ranked[s.id], most, prior, s.width, s.height) for s in samples]
+            run.store.save(name, pack_boxes(list(ranked), boxes))
+    return Artefact({"prior": prior}, {"shards": [*shards, *kept], "kept": kept})
+
+
+def _prior(run: Run, shards: dict[str, list[Sample]]) -> np.ndarray | None:
+    """A shape prior, if one is asked for or if the search's own order clearly fails this data."""
+    settings, dataset = run.params.proposals, run.dataset
+    held_out = set(dataset.validation_ids)
+    if settings.max_boxes is None or settings.keep == "first":
+        return None
+    prior = shape_prior([sample for sample in dataset.train if sample.id not in held_out])
+    if settings.keep == "by_shape":
+        return prior
+    if settings.file or not held_out:
+        return None
+
+    judges, ranked = dataset.validation[:_IMAGES_TO_JUDGE_BY], {}
+    for name, samples in shards.items():
+        if {sample.id for sample in samples} & {sample.id for sample in judges}:
+            ranked |= unpack_boxes(run.store.load(name))
+    first, by_shape = (
+        Coverage(
+            Truth(judges, dataset.classes),
+            [
+                within_budget(ranked[s.id], settings.max_boxes, each, s.width, s.height)
+                for s in judges
+            ],
+        ).recall()
+        for each in (None, prior)
+    )
+    if not by_shape - first > _CLEAR_GAIN:
+        return None
+    log.info(
+        "proposals: keeping %d by the training objects' shapes; validation recall %.2f, not %.2f",
+        *(settings.max_boxes, by_shape, first),
+    )
+    return prior
 
 
 def _search(

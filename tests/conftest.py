@@ -59,6 +59,7 @@ def tiny(tmp_path_factory):
         "warp.size": 64,
         "warp.context": 4,
         "proposals.max_boxes": 40,
+        "proposals.keep": "first",
         "proposals.working_size": 160,
         "proposals.min_side": 10,
         "finetune.batch_size": 16,

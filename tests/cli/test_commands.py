@@ -81,7 +81,10 @@ def test_ablate_and_clean_print_their_results(copied, rcnn):
     assert "Removed 8 files" in rcnn("clean", "-C", copied).out
 
 
-@pytest.mark.parametrize("change", [{}, {"finetune.iterations": 2, "detect.scorer": "softmax"}])
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"proposals.keep": "by_shape"}, {"finetune.iterations": 2, "detect.scorer": "softmax"}],
+)
 def test_detect_gives_the_pipelines_own_detections(copied, update, rcnn, tmp_path, change):
     set_params(copied, change | {"detect.mean_per_image": 1000})
     update(copied)

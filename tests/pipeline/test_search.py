@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from rcnn.pipeline import RcnnError, read_image, selective_search
 from rcnn.pipeline.boxes import iou
+from rcnn.pipeline.search.budget import shape_prior, within_budget
 from rcnn.pipeline.search.grouping import merged_boxes
 from rcnn.pipeline.search.imported import ImportedProposals
 from rcnn.pipeline.search.regions import describe, pixel_bins
 from rcnn.pipeline.search.segmentation import segment, sorted_edges
 from scipy.io import savemat
-from support import box, picture, write
+from support import box, picture, sample, write
 
 
 def plain_segmentation(image, k):
@@ -109,6 +110,15 @@ def test_a_large_image_is_searched_at_the_working_size():
     small = picture(100, 80)
     large = small.resize((400, 320), Image.Resampling.NEAREST)
     assert np.array_equal(selective_search(large, working_size=100), 4 * selective_search(small))
+
+
+def test_a_budget_is_shared_out_as_the_objects_shapes_are():
+    small, large = ([(x * side, 0, (x + 1) * side, side) for x in range(20)] for side in (10, 40))
+    ranked = np.array([*large, (0, 0, 10, 10.5), *small, (0, 0, 800, 800)])
+    prior = shape_prior([sample([large[0], *small[:9]], [0] + [1] * 9, size=(800, 800))])
+    assert within_budget(ranked, 10, None, 800, 800).tolist() == ranked[:10].tolist()
+    kept = set(map(tuple, within_budget(ranked, 10, prior, 800, 800)))
+    assert kept == {*large[:5], (0, 0, 10, 10.5), *small[1:5]}
 
 
 def test_real_objects_are_covered(real_data):

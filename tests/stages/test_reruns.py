@@ -149,6 +149,17 @@ def test_only_imported_proposals_are_candidates_and_never_the_truth(copied, upda
     assert np.unique(found.boxes, axis=0).tolist() == [[0, 0, 30, 30], [100, 100, 320, 240]]
 
 
+@pytest.mark.parametrize(("most", "by_shape"), [(8, True), (1000, False)])
+def test_shapes_choose_the_proposals_only_where_the_first_fail(copied, update, most, by_shape):
+    recalls = []
+    for keep in ("first", "auto"):
+        set_params(copied, {"proposals.max_boxes": most, "proposals.keep": keep})
+        update(copied)
+        run = open_workspace(copied).run
+        recalls.append(run.result("evaluate").meta["metrics"]["proposals"]["recall"])
+    assert ("prior" in run.result("proposals").arrays) == (recalls[1] > recalls[0]) == by_shape
+
+
 def test_an_unlabelled_test_split_is_detected_but_not_scored(own_data, update):
     for id in (own_data / "data/ImageSets/Main/test.txt").read_text().split():
         (own_data / f"data/Annotations/{id}.xml").unlink()
