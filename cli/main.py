@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 for command in (
     *(workspace.demo, workspace.init, workspace.run, workspace.status, workspace.clean),
-    *(research.ablate, research.table, research.evaluate, research.units),
+    *(research.ablate, research.table, research.evaluate, research.units, research.bench),
     *(detection.detect, workspace.scenes),
 ):
     app.command()(command)

@@ -1,4 +1,4 @@
-"""Commands that ask questions of results: ablations, the layer study, reports."""
+"""Commands that ask questions of results: ablations, the layer study, reports, speed."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from ..pipeline.errors import RcnnError, listed
 from .options import HERE, Device, Folder, Json, Workers, workspace_at
 from .terminal import complain, err, out, show_table
 
@@ -109,3 +110,27 @@ def units(
 
     for file in studies.picture_units(workspace_at(folder, device), channels, cell):
         out.print(file)
+
+
+def bench(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[search | mining]...", help="Default: all.")
+    ] = None,
+    images: Annotated[int, Option(min=1, help="How many of the workspace's images.")] = 100,
+    folder: Folder = HERE,
+    device: Device = None,
+) -> None:
+    """Time stages beside their baselines, on one core."""
+    from ..experiments.benchmarks import BENCHMARKS
+
+    if unknown := sorted(set(names or ()) - BENCHMARKS.keys()):
+        raise RcnnError(f"{listed(unknown)}: the benchmarks are {listed(list(BENCHMARKS))}")
+    workspace = workspace_at(folder, device)
+    with workspace.exclusive():
+        timings = [BENCHMARKS[name](workspace.run, images) for name in names or BENCHMARKS]
+    for each in timings:
+        spread = " ({:.1f}x to {:.1f}x)".format(*each.spread) if len(each.ours) > 1 else ""
+        out.print(
+            f"{each.work}: {each.ours.sum():.2f} s, against {each.theirs.sum():.2f} s for "
+            f"{each.baseline}: {each.ratio:.1f}x{spread}"
+        )

@@ -1,7 +1,7 @@
 """Precision, recall and AP, for the images as they are or for bootstrap resamples of them."""
 
 import numpy as np
-from scipy.sparse import csr_array
+from numba import njit
 
 from ..datasets.dataset import Metric
 from .matching import Matches, Outcome
@@ -24,24 +24,44 @@ def curve(
     rows = matches.of_class(label)
     judged = outcomes[rows] != Outcome.IGNORED
     hit, images = outcomes[rows][judged] == Outcome.HIT, matches.ranked.images[rows][judged]
-    hits = int(hit.sum())
+    objects = np.atleast_1d(_objects(matches, label, counted, weights))
     if weights is None:
-        found, seen = np.arange(1, hits + 1)[:, None], np.flatnonzero(hit)[:, None] + 1
-    else:
-        # Only hits move AP, so the detections that lead up to each are summed in one product.
-        leads_to = np.cumsum(hit) - hit
-        runs = csr_array(
-            (np.ones(len(hit), weights.dtype), (leads_to, images)), (hits + 1, len(weights))
-        )
-        found, seen = weights[images[hit]].cumsum(axis=0), (runs @ weights)[:-1].cumsum(axis=0)
-    recall = found / np.maximum(_objects(matches, label, counted, weights), 1)
-    return recall, np.maximum.accumulate((found / np.maximum(seen, 1))[::-1], axis=0)[::-1]
+        weights = np.ones((len(matches.truth.samples), 1), np.int32)
+    return _curve(hit, images.astype(np.int32), weights, np.maximum(objects, 1))
 
 
+@njit(cache=True, nogil=True, error_model="numpy")
+def _curve(
+    hit: np.ndarray, images: np.ndarray, weights: np.ndarray, objects: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    hits, columns = np.count_nonzero(hit), len(objects)
+    recall, precision = np.empty((hits, columns)), np.empty((hits, columns))
+    found, seen, row = np.zeros(columns, np.int32), np.zeros(columns, np.int32), 0
+    for detection in range(len(hit)):
+        drawn = weights[images[detection]]
+        for column in range(columns):
+            seen[column] += drawn[column]
+        if hit[detection]:
+            for column in range(columns):
+                found[column] += drawn[column]
+                recall[row, column] = found[column] / objects[column]
+                precision[row, column] = found[column] / max(seen[column], 1)
+            row += 1
+    for row in range(hits - 2, -1, -1):
+        for column in range(columns):
+            precision[row, column] = max(precision[row, column], precision[row + 1, column])
+    return recall, precision
+
+
+@njit(cache=True, nogil=True)
 def precision_at(recalls: np.ndarray, recall: np.ndarray, precision: np.ndarray) -> np.ndarray:
     """A `curve`'s best precision at or past each of `recalls`; 0 where it never gets there."""
-    first = np.stack([(recall < level).sum(axis=0) for level in recalls])
-    return np.take_along_axis(np.pad(precision, ((0, 1), (0, 0))), first, axis=0)
+    result = np.zeros((len(recalls), recall.shape[1]))
+    for column in range(recall.shape[1]):
+        for level, first in enumerate(np.searchsorted(recall[:, column], recalls)):
+            if first < len(recall):
+                result[level, column] = precision[first, column]
+    return result
 
 
 def average_precisions(
