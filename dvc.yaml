@@ -16,9 +16,9 @@ stages:
     - pipeline/datasets/source.py
     - pipeline/datasets/text.py
     - pipeline/datasets/voc.py
-    - pipeline/errors.py
     - pipeline/images.py
     - stages/prepare.py
+    - stages/run.py
     params:
     - data
     outs:
@@ -28,16 +28,28 @@ stages:
     cmd: rcnn run proposals
     deps:
     - artifacts/prepare.json
+    - cache/shards.py
+    - pipeline/boxes.py
     - pipeline/datasets/dataset.py
     - pipeline/datasets/files.py
-    - pipeline/errors.py
+    - pipeline/detections.py
+    - pipeline/features.py
     - pipeline/images.py
+    - pipeline/labels.py
+    - pipeline/regions.py
+    - pipeline/regression.py
+    - pipeline/scaling.py
+    - pipeline/scoring/coverage.py
+    - pipeline/scoring/matching.py
+    - pipeline/scoring/precision.py
+    - pipeline/search/budget.py
     - pipeline/search/grouping.py
     - pipeline/search/imported.py
-    - pipeline/search/regions.py
     - pipeline/search/segmentation.py
+    - pipeline/search/segments.py
     - pipeline/search/selective.py
     - stages/proposals.py
+    - stages/run.py
     params:
     - proposals
     outs:
@@ -46,9 +58,10 @@ stages:
     cmd: rcnn run finetune
     deps:
     - artifacts/proposals.json
+    - cache/shards.py
     - pipeline/boxes.py
     - pipeline/datasets/dataset.py
-    - pipeline/errors.py
+    - pipeline/datasets/files.py
     - pipeline/features.py
     - pipeline/images.py
     - pipeline/labels.py
@@ -61,7 +74,11 @@ stages:
     - pipeline/network/spec.py
     - pipeline/network/warp.py
     - pipeline/network/winograd.py
+    - pipeline/regions.py
     - stages/finetune.py
+    - stages/inputs.py
+    - stages/run.py
+    - stages/tables.py
     params:
     - backbone
     - warp
@@ -74,8 +91,10 @@ stages:
     cmd: rcnn run features
     deps:
     - artifacts/finetune.json
+    - cache/shards.py
     - pipeline/datasets/dataset.py
-    - pipeline/errors.py
+    - pipeline/datasets/files.py
+    - pipeline/drawing.py
     - pipeline/features.py
     - pipeline/images.py
     - pipeline/network/backbones.py
@@ -84,7 +103,11 @@ stages:
     - pipeline/network/spec.py
     - pipeline/network/warp.py
     - pipeline/network/winograd.py
+    - pipeline/regions.py
     - stages/features.py
+    - stages/inputs.py
+    - stages/previews.py
+    - stages/run.py
     params:
     - features
     outs:
@@ -94,19 +117,24 @@ stages:
     cmd: rcnn run svm
     deps:
     - artifacts/features.json
+    - cache/shards.py
     - pipeline/boxes.py
     - pipeline/datasets/dataset.py
-    - pipeline/errors.py
+    - pipeline/datasets/files.py
     - pipeline/features.py
     - pipeline/images.py
     - pipeline/labels.py
+    - pipeline/network/spec.py
     - pipeline/regions.py
     - pipeline/scaling.py
     - pipeline/scorer.py
     - pipeline/svm/mining.py
     - pipeline/svm/pool.py
     - pipeline/svm/solvers.py
+    - stages/inputs.py
+    - stages/run.py
     - stages/svm.py
+    - stages/tables.py
     params:
     - svm
     - detect.scorer
@@ -119,16 +147,20 @@ stages:
     cmd: rcnn run regression
     deps:
     - artifacts/features.json
+    - cache/shards.py
     - pipeline/boxes.py
     - pipeline/datasets/dataset.py
-    - pipeline/errors.py
+    - pipeline/datasets/files.py
     - pipeline/features.py
     - pipeline/images.py
     - pipeline/labels.py
+    - pipeline/network/spec.py
     - pipeline/regions.py
     - pipeline/regression.py
     - pipeline/scaling.py
+    - stages/inputs.py
     - stages/regression.py
+    - stages/run.py
     params:
     - regression
     - evaluate.split
@@ -139,6 +171,7 @@ stages:
     deps:
     - artifacts/svm.json
     - artifacts/regression.json
+    - cache/shards.py
     - pipeline/boxes.py
     - pipeline/datasets/annotation.py
     - pipeline/datasets/coco.py
@@ -147,7 +180,6 @@ stages:
     - pipeline/datasets/results.py
     - pipeline/datasets/text.py
     - pipeline/detections.py
-    - pipeline/errors.py
     - pipeline/features.py
     - pipeline/images.py
     - pipeline/labels.py
@@ -160,6 +192,8 @@ stages:
     - pipeline/scoring/matching.py
     - pipeline/scoring/threshold.py
     - stages/detect.py
+    - stages/inputs.py
+    - stages/run.py
     params:
     - detect
     outs:
@@ -170,13 +204,15 @@ stages:
     cmd: rcnn run evaluate
     deps:
     - artifacts/detect.json
+    - cache/shards.py
     - pipeline/boxes.py
     - pipeline/datasets/dataset.py
+    - pipeline/datasets/files.py
     - pipeline/detections.py
-    - pipeline/errors.py
     - pipeline/features.py
     - pipeline/images.py
     - pipeline/labels.py
+    - pipeline/network/spec.py
     - pipeline/regions.py
     - pipeline/regression.py
     - pipeline/scaling.py
@@ -184,6 +220,9 @@ stages:
     - pipeline/scoring/matching.py
     - pipeline/scoring/precision.py
     - stages/evaluate.py
+    - stages/inputs.py
+    - stages/run.py
+    - stages/tables.py
     params:
     - evaluate
     outs:
@@ -200,6 +239,7 @@ stages:
     cmd: rcnn run report
     deps:
     - artifacts/evaluate.json
+    - cache/shards.py
     - experiments/assessment.py
     - experiments/comparison.py
     - experiments/presets.py
@@ -210,6 +250,13 @@ stages:
     - experiments/reports/pages.py
     - experiments/reports/pictures.py
     - experiments/reports/tables.py
+    - experiments/reports/templates/base.html
+    - experiments/reports/templates/comparison.html
+    - experiments/reports/templates/layers.html
+    - experiments/reports/templates/page.js
+    - experiments/reports/templates/parts.html
+    - experiments/reports/templates/study.html
+    - experiments/reports/templates/style.css
     - experiments/scenes.py
     - experiments/units.py
     - experiments/workspaces.py
@@ -225,10 +272,11 @@ stages:
     - pipeline/datasets/voc.py
     - pipeline/detections.py
     - pipeline/drawing.py
-    - pipeline/errors.py
     - pipeline/features.py
     - pipeline/images.py
     - pipeline/labels.py
+    - pipeline/network/spec.py
+    - pipeline/network/warp.py
     - pipeline/regions.py
     - pipeline/regression.py
     - pipeline/scaling.py
@@ -240,6 +288,10 @@ stages:
     - pipeline/svm/mining.py
     - pipeline/svm/pool.py
     - pipeline/svm/solvers.py
+    - stages/inputs.py
+    - stages/previews.py
+    - stages/run.py
+    - stages/tables.py
     outs:
     - artifacts/report.json
     - results/report.html

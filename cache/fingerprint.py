@@ -63,7 +63,9 @@ class FileDigests:
 
 def code_fingerprint(files: list[Path]) -> str:
     """A digest of what `files` do: comments, docstrings and layout make no difference."""
-    return fingerprint([_parsed(file)[0] for file in files])
+    return fingerprint(
+        [_parsed(file)[0] if file.suffix == ".py" else file.read_text("utf-8") for file in files]
+    )
 
 
 def imported_files(file: Path, folders: tuple[Path, ...]) -> list[Path]:

@@ -31,6 +31,11 @@ def main() -> None:
     except RcnnError as error:
         complain(error)
         sys.exit(1)
+    except RuntimeError as error:
+        if "out of memory" not in str(error):  # MPS has no class of error for it.
+            raise
+        complain("the GPU is out of memory: free it, or lower finetune.batch_size or warp.size")
+        sys.exit(1)
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         advice = ". Free some space and run again: finished work is kept" if is_full else ""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from rich.filesize import decimal
 from typer import Argument, Option
 
+from ..experiments.provenance import DEMO_IMAGES, provenance
 from ..pipeline.errors import RcnnError
 from .options import HERE, Device, Folder, Settings, Workers, workspace_at
 from .terminal import out, show_table
@@ -20,7 +21,7 @@ Images = Annotated[int, Option(min=4, help="How many scenes to draw.")]
 
 def demo(
     folder: NewFolder,
-    images: Images = 60,
+    images: Images = DEMO_IMAGES,
     settings: Settings = None,
     device: Device = None,
     workers: Workers = None,
@@ -69,8 +70,6 @@ def run(
 
 
 def _show_scores(workspace: "Workspace") -> None:
-    from ..experiments.provenance import provenance
-
     run = workspace.run
     metrics = run.result("evaluate").meta["metrics"]
     if metrics["map"] is None:
@@ -114,7 +113,7 @@ def clean(
         out.print(f"Kept what {other} uses in this store.")
 
 
-def scenes(folder: NewFolder, images: Images = 60) -> None:
+def scenes(folder: NewFolder, images: Images = DEMO_IMAGES) -> None:
     """Draw the demo's synthetic scenes as a VOC folder."""
     from ..experiments.scenes import draw_scenes
 

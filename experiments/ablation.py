@@ -12,7 +12,7 @@ from ..pipeline.scoring.bootstrap import interval, resamples
 from ..pipeline.scoring.matching import Matches, Truth
 from ..pipeline.scoring.precision import average_precisions, class_mean
 from ..stages.building import build
-from ..stages.inputs import read_detections
+from ..stages.detect import read_detections
 from ..stages.params_file import parse_value, split_setting
 from ..stages.run import Run
 

@@ -58,7 +58,7 @@ def mining(run: Run, images: int) -> Timing:
     cached = list(read_regions(run, samples, [layer]))
 
     def mine(solver: str, count: int) -> None:
-        settings = run.params.svm.model_dump() | {"solver": solver}
+        settings = run.params.changed({"svm.solver": solver}).svm.model_dump()
         problem = Problem({sample.id for sample in samples[:count]}, **settings)
         train_svms(lambda: cached[:count], layer, len(run.dataset.classes), [problem])
 

@@ -10,7 +10,7 @@ from typing import Any
 from ..pipeline.datasets.annotation import folded
 from ..pipeline.datasets.coco import CocoSource
 from ..pipeline.datasets.dataset import Dataset, Metric
-from ..pipeline.datasets.reading import open_source, read_truth
+from ..pipeline.datasets.reading import all_classes, open_source, read_truth
 from ..pipeline.datasets.results import Found, as_detections, read_coco_results, read_devkit
 from ..pipeline.datasets.source import Source
 from ..pipeline.errors import RcnnError, listed
@@ -64,6 +64,11 @@ def compare(
     notes = [*provenance(truth.samples), *dataset.notes]
     if extra:
         notes.append(f"Detected, but not in the annotations, so not scored: {listed(extra)}.")
+    notes += [
+        f"{name} is out of date: these are the results of its last run."
+        for name, path in zip(_names(paths), paths)
+        if name in read and _is_workspace(path) and _is_stale(path)
+    ]
     for name, (found, _) in read.items():
         given = set(map(folded, found))
         if absent := [each for each in dataset.classes if folded(each) not in given]:
@@ -81,6 +86,14 @@ def _is_workspace(path: Path) -> bool:
     return (path / "params.yaml").is_file()
 
 
+def _is_stale(folder: Path) -> bool:
+    try:
+        workspace = open_workspace(folder)
+        return workspace.manifest("detect").get("fingerprint") != workspace.run.key("detect")
+    except RcnnError:  # It came from another machine, without its data.
+        return False
+
+
 def _truth(paths: Sequence[Path], data: Path | None, split: str | None) -> tuple[Source, Dataset]:
     if data:
         source = open_source(data)
@@ -88,7 +101,7 @@ def _truth(paths: Sequence[Path], data: Path | None, split: str | None) -> tuple
     if not (folder := next(filter(_is_workspace, paths), None)):
         raise RcnnError("name the dataset with --data: none of the runs is a workspace")
     run = open_workspace(folder).run
-    source = open_source(run.path("data.path") or folder)
+    source = open_source(run.data_path)
     if split or not run.is_built("prepare"):
         return source, read_truth(source, split or run.params.data.test_split)
     scored = {"test": run.scored_samples, "test_split": run.scored_split, "metric": run.metric}
@@ -148,5 +161,6 @@ def _coco_numbering(source: Source, dataset: Dataset) -> tuple[dict[str, int], d
     numbers = {
         str(int(digits[id])): place for id, place in places.items() if digits[id].isdecimal()
     }
-    categories = {str(number): name for number, name in enumerate(dataset.classes, start=1)}
-    return numbers | places, categories | {name: name for name in dataset.classes}
+    classes = all_classes(source)
+    categories = {str(number): name for number, name in enumerate(classes, start=1)}
+    return numbers | places, categories | {name: name for name in classes}

@@ -57,11 +57,20 @@ def _departures(run: Run, network: str) -> list[str]:
             f"classes. The paper's is all of VOC 2007: {VOC_IMAGES[0]} and {VOC_IMAGES[1]}, of 20."
         )
     paper = preset("vgg16" if network == "vgg16" else "paper")
-    groups = "proposals", "backbone.name", "warp", "finetune", "svm", "regression", "detect"
+    groups = (
+        "proposals",
+        "backbone.name",
+        "backbone.weights",
+        "warp",
+        "finetune",
+        "svm",
+        "regression",
+        "detect",
+    )
     found += [
         f"{key} is {value}; the paper's is {_spelled(key, paper.get(key))}."
         for key, value in run.params.flat(*groups, "evaluate.match_iou").items()
-        if value != paper.get(key)
+        if value != paper.get(key) and key != "svm.solver"  # Both solve the same problem.
     ]
     if run.metric != "11point":
         found.append("AP is the area under the curve; the paper's is the 11-point AP.")
@@ -69,5 +78,9 @@ def _departures(run: Run, network: str) -> list[str]:
 
 
 def _spelled(key: str, value: object) -> object:
-    unset = {"proposals.max_boxes": "all of them", "warp.size": "the network's own"}
+    unset = {
+        "proposals.max_boxes": "all of them",
+        "warp.size": "the network's own",
+        "backbone.weights": "ImageNet's",
+    }
     return unset.get(key, "unset") if value is None else value

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..cache.store import Artefact
 from ..pipeline.scoring.matching import Truth
+from ..stages.detect import read_detections
 from ..stages.evaluate import details
-from ..stages.inputs import read_detections
 from ..stages.run import Run
 from .assessment import assess
 from .comparison import Comparison

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..cache.atomic import write_atomically
+from ..cache.lock import locked
 from ..pipeline.datasets.files import dataset_folder
 from ..pipeline.errors import RcnnError
 from ..stages.dvc_file import refresh_dvc_file, write_dvc_file
@@ -15,12 +16,18 @@ from ..stages.graph import STAGES, Stage
 from ..stages.params import Params
 from ..stages.params_file import read_params, yaml_text
 from ..stages.run import Machine
-from ..stages.workspace import Workspace
+from ..stages.workspace import LOCK, Workspace
 from .presets import preset
+from .provenance import DEMO_IMAGES
 
-REPORT = Stage("report", ("evaluate",), outputs=("report.html",), package="rcnn.experiments")
+REPORT = Stage(
+    "report",
+    ("evaluate",),
+    outputs=("report.html",),
+    assets=tuple(f"experiments/reports/templates/*.{kind}" for kind in ("html", "css", "js")),
+    package="rcnn.experiments",
+)
 SCENES = "scenes"
-DEMO_IMAGES = 60
 
 DEMO = {"data.path": SCENES, "proposals.max_boxes": 100}
 _PARAMS_HEADER = "# Every key is described in classic-rcnn's docs/parameters.md.\n"
@@ -62,7 +69,9 @@ def init_workspace(
         raise RcnnError(f"{folder} lies inside the dataset; make the workspace beside it")
     _refuse_to_overwrite(folder)
     if "data.path" not in changes:
-        _download_voc(folder / Path(params.data.path).parents[1])
+        # By its whole path, so that DVC's experiments in temporary folders find it too.
+        params = params.changed({"data.path": (folder / params.data.path).as_posix()})
+        _download_voc(Path(params.data.path).parents[1])
     return _create(folder, params, {})
 
 
@@ -89,9 +98,11 @@ def _draw(folder: Path, images: int) -> None:
     from .scenes import draw_scenes
 
     unfinished = folder / "artifacts" / f".{SCENES}"  # Half a dataset must never be taken for one.
-    shutil.rmtree(unfinished, ignore_errors=True)
-    draw_scenes(unfinished, images)
-    unfinished.rename(folder / SCENES)
+    with locked(folder / LOCK):
+        if not (folder / SCENES).exists():
+            shutil.rmtree(unfinished, ignore_errors=True)
+            draw_scenes(unfinished, images)
+            unfinished.rename(folder / SCENES)
 
 
 def _anchored(changes: Mapping[str, Any], folder: Path) -> dict[str, Any]:

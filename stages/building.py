@@ -56,6 +56,7 @@ def _build_stage(stage: Stage, runs: Sequence[Run]) -> bool:
         for run, result in zip(group, results, strict=True):
             result.meta = {"shards": [], "seconds": seconds / len(group)} | result.meta
             run.store.save(run.name(stage.name), result)
+            run.store.path(run.plan_name(stage.name)).unlink(missing_ok=True)
             run.memo.pop(run.name(stage.name), None)
         log.info("%s: done in %.1f s", stage.name, seconds)
     return bool(groups)

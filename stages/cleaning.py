@@ -24,6 +24,9 @@ def clean(workspace: Workspace, *, dry_run: bool = False) -> Cleaned:
         others = [path for path in store.root.glob("users/*.json") if path != workspace.claim_path]
         claims = [claim for claim in map(read_manifest, others) if claim]
         kept = workspace.in_use().union(*(claim["artefacts"] for claim in claims))
+        for name in [name for name in kept if name.split("/")[1] in ("result", "plan")]:
+            if store.has(name):
+                kept.update(store.load(name).meta["shards"])
         files = [
             store.path(name)
             for name in store.names()

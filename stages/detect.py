@@ -13,7 +13,7 @@ from ..pipeline.regression import Regressor
 from ..pipeline.scorer import Scorer
 from ..pipeline.scoring.matching import Matches, Truth
 from ..pipeline.scoring.threshold import display_threshold
-from .inputs import read_detections, read_network, read_regions
+from .inputs import read_network, read_regions
 from .run import Run
 
 _IMAGES_FOR_THE_THRESHOLD = 100
@@ -34,6 +34,12 @@ def publish(run: Run) -> dict[str, str | bytes]:
     files = devkit_files(read_detections(run), ids, run.dataset.classes, run.scored_split)
     outputs: dict[str, str | bytes] = {f"detections/{name}": text for name, text in files.items()}
     return outputs | {"model.safetensors": _model(run).to_bytes()}
+
+
+def read_detections(run: Run, kind: str = "regressed") -> Detections:
+    """The scored images' detections: "regressed", or "plain" for the proposals' own boxes."""
+    arrays = run.result("detect").arrays
+    return Detections(*(arrays[f"{kind}.{name}"] for name in Detections.__dataclass_fields__))
 
 
 class _Job:

@@ -51,6 +51,8 @@ def _entry(workspace: Workspace, stage: Stage) -> dict[str, Any]:
         for key in stage.files
         if (path := workspace.run.path(key))
     ]
+    if "data.path" in stage.files and workspace.run.data_path.is_file():
+        files.append(near(workspace.run.image_folder))  # A COCO file's images lie around it.
     manifests = [manifest_path(name).as_posix() for name in stage.needs]
     entry = {
         "cmd": f"rcnn run {stage.name}",

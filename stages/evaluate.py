@@ -11,7 +11,8 @@ from ..pipeline.scoring.coverage import Coverage
 from ..pipeline.scoring.matching import Matches, Truth
 from ..pipeline.scoring.precision import average_precisions, class_mean, defined, sampled_curves
 from .building import ancestry
-from .inputs import read_detections, read_proposals
+from .detect import read_detections
+from .inputs import read_proposals
 from .run import Run
 from .tables import csv_text
 
@@ -84,7 +85,7 @@ def details(run: Run) -> dict[str, Any]:
         "split": run.scored_split,
         "images": [sample.id for sample in run.scored_samples],
         "classes": run.dataset.classes,
-        "notes": run.dataset.notes,
+        "notes": run.result("proposals").meta["notes"],
         "map_no_regression": meta["metrics"]["map_no_regression"],
         "proposals": meta["metrics"]["proposals"] | meta["proposals"],
         "mining": run.result("svm").meta["rounds"],

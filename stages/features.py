@@ -42,6 +42,7 @@ def build(runs: Sequence[Run]) -> list[Artefact]:
     shards = _plan(run, layers)
     missing = [shard for shard in shards if not all(map(run.store.has, shard.names.values()))]
     if missing:
+        run.plan("features", (name for shard in shards for name in shard.names.values()))
         _extract(run, missing, layers)
 
     results = []
@@ -71,7 +72,8 @@ def _layers(run: Run) -> list[str]:
 def _plan(run: Run, layers: list[str]) -> list[Shard]:
     proposals = read_proposals(run)
     network = run.result("finetune").meta
-    recipe = run.code("features"), network["spec"], network["digest"]
+    code = run.code_of("pipeline/network/extractor.py", "cache/shards.py")
+    recipe = code, network["spec"], network["digest"]
     an_image = run.params.proposals.max_boxes or _TYPICAL_PROPOSALS
     typical = min(max(1, _REGIONS_A_SHARD // an_image), _MOST_IMAGES_A_SHARD)
 

@@ -27,6 +27,7 @@ from .tables import csv_text
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 100
 _CURVE_POINTS, _FEWEST_STEPS_A_POINT = 100, 50
 _CURVE = ("step", "loss", "held_out_loss", "held_out_accuracy")
+_BYTES_A_FEATURE = 0.3  # at the least: a bit of mask, and a byte for each that is not zero
 CHECKPOINT_SECONDS = 120
 
 log = logging.getLogger(__name__)
@@ -39,12 +40,15 @@ def build(run: Run) -> Artefact:
         backbone.name, backbone.size, params.warp.context, params.warp.mode,
         params.backbone.precision,
     )  # fmt: skip
+    backbone.tensors_for(params.features.layer)  # Better refused now than after hours of training.
     weights = pretrained_weights(backbone, run.path("backbone.weights"))
     loaded, _ = load_network(spec, weights, ["fc7" if params.finetune.iterations else "pool5"])
     grid = loaded.shape("pool5")
 
     result = Artefact(meta={"curve": []})
     if params.finetune.iterations:
+        regions = sum(map(len, read_proposals(run).values()))
+        check_disk(run.store, "The feature cache", regions * np.prod(grid) * _BYTES_A_FEATURE)
         weights, result = _finetuned(run, spec, weights)
     digest = fingerprint(weights)
     name = f"finetune/weights/{digest}"
@@ -77,7 +81,7 @@ def _finetuned(run: Run, spec: NetworkSpec, start: Weights) -> tuple[Weights, Ar
         for sample, regions in zip(samples, boxes)
     ]
     images = list(map(run.image_identity, samples))
-    recipe = run.code("finetune"), asdict(spec), settings.model_dump(), classes
+    recipe = run.code_of("stages/finetune.py"), asdict(spec), settings.model_dump(), classes
     key = fingerprint(recipe, start, images, boxes, labels)
 
     name = f"finetune/head/{key}"
@@ -87,6 +91,7 @@ def _finetuned(run: Run, spec: NetworkSpec, start: Weights) -> tuple[Weights, Ar
         recipe = Recipe(**settings.model_dump(exclude={"positive_iou"}))
         trainer = Trainer(spec, start, classes, recipe, run.machine.device)
         checkpoint = f"finetune/checkpoint/{key}"
+        run.plan("finetune", [checkpoint, name])
         curve = _train(run, trainer, _pools(run, boxes, labels), checkpoint)
         weights, head = trainer.weights()
         done = Artefact(

@@ -8,6 +8,17 @@ from types import ModuleType
 
 from ..cache.fingerprint import imported_files
 
+_ROOT = Path(__file__).parents[1]
+# Beside the method, these have a say in results. The rest only decides what runs when.
+_HELPERS = (
+    "cache/shards.py",
+    "stages/inputs.py",
+    "stages/previews.py",
+    "stages/run.py",
+    "stages/tables.py",
+    "experiments",
+)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -25,6 +36,7 @@ class Stage:
     outputs: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()
     plots: dict[str, dict[str, object]] = field(default_factory=dict, compare=False)
+    assets: tuple[str, ...] = ()  # patterns of files that count as its code, such as templates
     package: str = __name__.rpartition(".")[0]
 
     @property
@@ -32,11 +44,18 @@ class Stage:
         return import_module(f"{self.package}.{self.name}")
 
     def code(self) -> list[Path]:
-        """The files whose edits change this stage's result: its own, and the method it calls."""
+        """The files whose edits may change this stage's result."""
         spec = find_spec(f"{self.package}.{self.name}")
         assert spec and spec.origin
-        method = Path(__file__).parents[1] / "pipeline"
-        return imported_files(Path(spec.origin), (method, method.with_name("experiments")))
+        found = method_files(Path(spec.origin), helpers=_HELPERS)
+        return found + [file for pattern in self.assets for file in sorted(_ROOT.glob(pattern))]
+
+
+def method_files(*entries: str | Path, helpers: tuple[str, ...] = ()) -> list[Path]:
+    """`entries`, and what they import of the method and of `helpers`, error messages aside."""
+    within = tuple(_ROOT / each for each in ("pipeline", *helpers))
+    found = (file for entry in entries for file in imported_files(_ROOT / entry, within))
+    return [file for file in dict.fromkeys(found) if file.name != "errors.py"]
 
 
 STAGES = (

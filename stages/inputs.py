@@ -6,7 +6,6 @@ import numpy as np
 
 from ..cache.shards import unpack_boxes, unpack_features
 from ..pipeline.datasets.dataset import Sample
-from ..pipeline.detections import Detections
 from ..pipeline.network.spec import NetworkSpec, Weights
 from ..pipeline.regions import Regions
 from .run import Run
@@ -47,9 +46,3 @@ def read_regions(run: Run, samples: Sequence[Sample], layers: Collection[str]) -
                     {layer: features for layer, (_, features) in rows.items()},
                     len(sample.training_boxes) if id in trained else 0,
                 )
-
-
-def read_detections(run: Run, kind: str = "regressed") -> Detections:
-    """The scored images' detections: "regressed", or "plain" for the proposals' own boxes."""
-    arrays = run.result("detect").arrays
-    return Detections(*(arrays[f"{kind}.{name}"] for name in Detections.__dataclass_fields__))

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def build(run: Run) -> Artefact:
     dataset = read_dataset(
-        open_source(run.path("data.path") or run.folder),
+        open_source(run.data_path),
         **run.params.data.model_dump(exclude={"path"}),
         watch=lambda images: run.machine.track(images, len(images), "prepare"),
     )

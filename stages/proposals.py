@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 
 def build(run: Run) -> Artefact:
     settings = run.params.proposals.model_dump(exclude={"max_boxes", "keep", "file"})
-    recipe = run.code("proposals"), settings, run.causes("proposals")["files"]
+    code = run.code_of("pipeline/search/selective.py", "pipeline/search/imported.py")
+    recipe = code, settings, run.causes("proposals")["files"]
     shards = {
         f"proposals/boxes/{fingerprint(recipe, list(map(run.image_identity, samples)))}": samples
         for split in (run.dataset.train, run.dataset.test)
@@ -40,6 +41,7 @@ def build(run: Run) -> Artefact:
     }
     missing = {name: samples for name, samples in shards.items() if not run.store.has(name)}
     images = sum(map(len, missing.values()))
+    run.plan("proposals", shards)
     check_disk(run.store, "proposals", images * _BYTES_AN_IMAGE)
 
     if missing and (file := run.path("proposals.file")):
@@ -60,14 +62,16 @@ def _kept(run: Run, shards: dict[str, list[Sample]]) -> Artefact:
     """`meta["kept"]` names the shards whose first `max_boxes` boxes go on."""
     most, prior = run.params.proposals.max_boxes, _prior(run, shards)
     if prior is None:
-        return Artefact(meta={"shards": list(shards), "kept": list(shards)})
-    kept = [f"proposals/kept/{fingerprint(name, most, prior)}" for name in shards]
+        return Artefact(meta={"shards": list(shards), "kept": list(shards), "notes": []})
+    code = run.code_of("pipeline/search/budget.py")
+    kept = [f"proposals/kept/{fingerprint(name, code, most, prior)}" for name in shards]
     for (source, samples), name in zip(shards.items(), kept):
         if not run.store.has(name):
             ranked = unpack_boxes(run.store.load(source))
             boxes = [within_budget(ranked[s.id], most, prior, s.width, s.height) for s in samples]
             run.store.save(name, pack_boxes(list(ranked), boxes))
-    return Artefact({"prior": prior}, {"shards": [*shards, *kept], "kept": kept})
+    notes = [f"At {most} an image, proposals are kept by the shapes of the training objects."]
+    return Artefact({"prior": prior}, {"shards": [*shards, *kept], "kept": kept, "notes": notes})
 
 
 def _prior(run: Run, shards: dict[str, list[Sample]]) -> np.ndarray | None:

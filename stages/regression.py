@@ -1,9 +1,13 @@
 """Train the box regressors."""
 
+import logging
+
 from ..cache.store import Artefact
 from ..pipeline.regression import train_regressor
 from .inputs import read_regions
 from .run import Run
+
+log = logging.getLogger(__name__)
 
 
 def build(run: Run) -> Artefact:
@@ -12,4 +16,5 @@ def build(run: Run) -> Artefact:
     regressor, examples = train_regressor(
         images, len(samples), len(run.dataset.classes), **run.params.regression.model_dump()
     )
-    return Artefact(regressor._asdict(), {"examples": examples})
+    log.info("regression: %d to %d examples a class", min(examples), max(examples))
+    return Artefact(regressor._asdict())

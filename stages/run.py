@@ -11,7 +11,7 @@ from ..cache.store import FORMAT, Artefact, Store
 from ..pipeline.datasets.dataset import Dataset, Metric, Sample
 from ..pipeline.datasets.files import dataset_files, dataset_folder, visible_files
 from ..pipeline.errors import RcnnError
-from .graph import Stage
+from .graph import Stage, method_files
 from .params import Params
 
 T = TypeVar("T")
@@ -76,6 +76,10 @@ class Run:
         files = self.stages[stage].code
         return self.remembered(("code", stage), lambda: code_fingerprint(files()))
 
+    def code_of(self, *files: str) -> str:
+        """For shards, which cost too much to rebuild for an edit that cannot touch them."""
+        return self.remembered(files, lambda: code_fingerprint(method_files(*files)))
+
     def causes(self, stage: str) -> dict[str, Any]:
         """All that decides a stage's result."""
         declared = self.stages[stage]
@@ -120,6 +124,13 @@ class Run:
     def artefacts(self, stage: str) -> list[str]:
         return [self.name(stage), *self.result(stage).meta["shards"]]
 
+    def plan_name(self, stage: str) -> str:
+        return f"{stage}/plan/{self.key(stage)}"
+
+    def plan(self, stage: str, shards: Iterable[str]) -> None:
+        """Name the shards of long work before it starts, so that cleaning spares them meanwhile."""
+        self.store.save(self.plan_name(stage), Artefact(meta={"shards": list(shards)}))
+
     def is_built(self, stage: str) -> bool:
         return self.store.has(self.name(stage)) and all(map(self.store.has, self.artefacts(stage)))
 
@@ -130,9 +141,13 @@ class Run:
             lambda: Dataset.from_json(self.result("prepare").meta["dataset"]),
         )
 
+    @property
+    def data_path(self) -> Path:
+        return self.path("data.path") or self.folder
+
     @cached_property
     def image_folder(self) -> Path:
-        return dataset_folder(self.path("data.path") or self.folder)
+        return dataset_folder(self.data_path)
 
     @property
     def training_samples(self) -> list[Sample]:

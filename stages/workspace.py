@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from .building import build
 from .graph import Stage
 from .params_file import read_params
 from .run import Machine, Run
+
+LOCK = Path("artifacts", ".lock")
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
@@ -48,10 +50,11 @@ class Workspace:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Keep other commands out, and afterwards tell the store what this workspace uses."""
-        with locked(self.folder / "artifacts" / ".lock"):
+        """Keep other commands out, and tell the store what this workspace uses."""
+        with locked(self.folder / LOCK):
             for leftover in self.results.rglob(PARTIAL):
                 leftover.unlink()
+            self._claim()
             try:
                 yield
             finally:
@@ -83,10 +86,14 @@ class Workspace:
         return None
 
     def in_use(self) -> set[str]:
-        """The artefacts behind the results and the studies as they stand."""
+        """What the results and studies rest on, and what the parameters are heading for."""
         manifests = [*map(self.manifest, self.run.stages)]
         manifests += map(read_manifest, self.studies.glob("*/manifest.json"))
-        return {name for manifest in manifests for name in manifest.get("artefacts", ())}
+        names = {name for manifest in manifests for name in manifest.get("artefacts", ())}
+        with suppress(RcnnError):  # With their data gone, the parameters lead nowhere.
+            for stage in self.run.stages:
+                names |= {self.run.name(stage), self.run.plan_name(stage)}
+        return names
 
     @property
     def claim_path(self) -> Path:
@@ -100,7 +107,7 @@ class Workspace:
             "workspace": str(self.folder),
             "artefacts": sorted(self.in_use()),
         }
-        if claim["artefacts"] and not self.is_copy and claim != read_manifest(self.claim_path):
+        if not self.is_copy and claim != read_manifest(self.claim_path):
             write_atomically(self.claim_path, json.dumps(claim))
 
     def _publish(self, stage: Stage) -> None:

@@ -1,6 +1,5 @@
 """What a reader finds about one image, and the checks that turn it into a `Sample`."""
 
-import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from ..errors import RcnnError
 from ..images import Header, read_header
 from .dataset import Sample
+from .files import composed
 
 # With no stated size to confirm the frame, a box this far out was drawn on another image.
 _OVERHANG_SHARE, _OVERHANG_PIXELS = 0.05, 8
@@ -38,7 +38,7 @@ class Checked(NamedTuple):
 
 def folded(name: str) -> str:
     """Names that differ only in case, outer spaces or Unicode form are the same name."""
-    return unicodedata.normalize("NFC", name.strip()).casefold()
+    return composed(name.strip()).casefold()
 
 
 def check(

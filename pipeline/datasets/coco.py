@@ -9,9 +9,10 @@ from typing import Any
 from ..errors import RcnnError, listed, raise_all
 from .annotation import Annotation, Object
 from .dataset import Metric
-from .files import IMAGE_SUFFIXES
+from .files import IMAGE_SUFFIXES, composed
 from .text import number, read_bytes
 
+_SIDES = ("width", "height")
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|validation|valid|val|test)(?![a-z])")
 
 
@@ -33,7 +34,7 @@ def read_box(bbox: Any) -> tuple[float, float, float, float]:
 
 
 class CocoSource:
-    """Each JSON file is a split. An image's id is its file's stem, as COCO's numbers may repeat."""
+    """Each JSON file is a split. An image's id is its file's stem, or its path if need be."""
 
     def __init__(self, folder: Path, files: list[Path], documents: list[Path]) -> None:
         self.folder = folder
@@ -47,7 +48,7 @@ class CocoSource:
         self._images = defaultdict(list)
         for file in files:
             if file.suffix.lower() in IMAGE_SUFFIXES:
-                self._images[file.name].append(file)
+                self._images[composed(file.name)].append(file)
 
         instances = [file for file in documents if file.name.lower().startswith("instances_")]
         self._documents = defaultdict(list)
@@ -98,14 +99,18 @@ class CocoSource:
 
         found, faults = {}, []
         for image in document["images"]:
-            listed_as = PureWindowsPath(image["file_name"])  # It splits at either slash.
-            size = [image.get(side) or 0 for side in ("width", "height")]
-            stated = (int(size[0]), int(size[1])) if all(size) else None
             source = f"{path}, image {image['file_name']}"
-            if str(image["id"]) in found:
-                faults.append(f"{source}: its id {image['id']} is used twice")
-            file = self._find_image(listed_as, faults)
-            found[str(image["id"])] = Annotation(listed_as.stem, source, file, stated, [])
+            try:
+                if str(image["id"]) in found:
+                    raise ValueError(f"its id {image['id']} is used twice")
+                width, height = (round(number(image.get(side) or 0, side)) for side in _SIDES)
+                id, file = self._find_image(image["file_name"], path, split)
+            except ValueError as error:
+                faults.append(f"{source}: {error}")
+                continue
+            size = (width, height) if width and height else None
+            found[str(image["id"])] = Annotation(id, source, file, size, [])
+        raise_all(faults)
 
         for index, item in enumerate(document.get("annotations") or [], start=1):
             try:
@@ -129,11 +134,18 @@ class CocoSource:
         if not document.get("annotations"):
             self._unlabelled.update(self.image_ids[split].values())
 
-    def _find_image(self, listed_as: PureWindowsPath, faults: list[str]) -> Path | None:
-        files = self._images.get(listed_as.name, [])
+    def _find_image(self, file_name: str, document: Path, split: str) -> tuple[str, Path | None]:
+        """An image's id, and its file if that is there."""
+        listed_as = PureWindowsPath(composed(file_name))  # It splits at either slash.
+        files = namesakes = self._images.get(listed_as.name, [])
+        for fits in (
+            lambda file: file.parts[-len(listed_as.parts) :] == listed_as.parts,
+            lambda file: split in _SPLIT.findall(file.relative_to(self.folder).as_posix().lower()),
+            lambda file: file.is_relative_to(document.parent),
+        ):
+            files = list(filter(fits, files)) or files
         if len(files) > 1:
-            depth = len(listed_as.parts)
-            if len(closer := [f for f in files if f.parts[-depth:] == listed_as.parts]) != 1:
-                faults.append(f"{listed([str(file) for file in files])} share a name")
-            files = closer
-        return files[0] if files else None
+            raise ValueError(f"it could be any of {listed([str(file) for file in files])}")
+        if len(namesakes) > 1:
+            return files[0].relative_to(self.folder).with_suffix("").as_posix(), files[0]
+        return listed_as.stem, files[0] if files else None

@@ -1,8 +1,12 @@
 """Finding a dataset's files."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from pathlib import Path
+
+from ..errors import RcnnError, listed
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
@@ -18,7 +22,16 @@ def dataset_folder(path: Path) -> Path:
 
 def dataset_files(path: Path) -> list[Path]:
     """Every file that reading the dataset at `path` may look at."""
-    return list(visible_files(dataset_folder(path), (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))
+    files = list(visible_files(dataset_folder(path), (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))
+    # Python marks each byte of a name that it cannot decode with a lone surrogate.
+    if garbled := [ascii(str(file)) for file in files if re.search("[\udc80-\udcff]", str(file))]:
+        raise RcnnError(f"{listed(garbled)}: the name is not UTF-8; rename the file")
+    return files
+
+
+def composed(name: str) -> str:
+    """macOS writes accented file names in another Unicode form than people type them."""
+    return unicodedata.normalize("NFC", name)
 
 
 def visible_files(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:

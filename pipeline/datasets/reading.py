@@ -62,11 +62,19 @@ def read_dataset(
 def read_truth(source: Source, split: str | None = None) -> Dataset:
     """Only a test split's annotations, which is enough to score with. Images may be absent."""
     notes: list[str] = []
-    test = _named(source, split) if split else None
-    if test is None and "test" in source.split_names():
-        test = _named(source, "test")
-    test = test or _choose_splits(source, None, None, notes)[1]
+    names = source.split_names()
+    if split := split or _test_name(source, None):
+        test = _named(source, split)
+    elif isinstance(source, CocoSource) and len(names) == 1:
+        test = _named(source, names[0])
+    else:
+        test = _choose_splits(source, None, None, notes)[1]
     return _assemble(source, Split("", []), test, notes, iter, need_images=False)
+
+
+def all_classes(source: Source) -> list[str]:
+    """The classes of every annotation, whichever split it is in."""
+    return _classes([source.annotation(id) for id in source.labelled_ids()], [])
 
 
 def _named(source: Source, name: str) -> Split:
@@ -77,24 +85,34 @@ def _named(source: Source, name: str) -> Split:
     return Split(name.lower(), ids)
 
 
+def _test_name(source: Source, train: str | None) -> str | None:
+    """The first of test and val that there is, and that training leaves free."""
+    wanted = ("test",) if train == "trainval" else ("test", *_VALIDATION_NAMES)
+    names = [name for name in wanted if name in source.split_names() and name != train]
+    # COCO keeps its test labels to itself, and everyone scores on val.
+    if isinstance(source, CocoSource) and len(names) > 1:
+        names.sort(key=lambda name: not any(map(source.is_labelled, source.split(name))))
+    return names[0] if names else None
+
+
 def _choose_splits(
     source: Source, train: str | None, test: str | None, notes: list[str]
 ) -> tuple[Split, Split]:
     names = source.split_names()
-    train_names = ("trainval", "train")
-    if not test:
-        spare = [name for name in _VALIDATION_NAMES if train != "trainval"]
-        test = next((name for name in ("test", *spare) if name in names and name != train), None)
-        if test and test != "test":
-            notes.append(f"There is no test split, so {test} serves as one.")
-    if test in _VALIDATION_NAMES:
-        train_names = ("train",)
-    train = train or next((name for name in train_names if name in names), None)
+    is_one_file = isinstance(source, CocoSource) and len(names) == 1
+    if not test and not is_one_file and (test := _test_name(source, train)) not in ("test", None):
+        notes.append(f"There is no labelled test split, so {test} serves as one.")
+    if not train:
+        wanted = ("train",) if test in _VALIDATION_NAMES else ("trainval", "train")
+        train = next((name for name in wanted if name in names), None)
+        if train == "train" and test == "test" and (val := _validation_name(source)):
+            both = [*_named(source, train).ids, *source.split(val)]
+            return Split("trainval", list(dict.fromkeys(both))), _named(source, test)
 
     if train and test:
         return _named(source, train), _named(source, test)
     pool = _named(source, train).ids if train else source.labelled_ids()
-    if not train and (count := source.unlabelled_count()):
+    if not train and (count := source.unlabelled_count()) > 0:
         notes.append(f"Images left out for having no annotation: {count}.")
     if test:
         held_out = _named(source, test)
@@ -173,9 +191,13 @@ def _classes(annotations: list[Annotation], declared: list[str]) -> list[str]:
     return [spellings[key] for key in sorted(spellings)]
 
 
+def _validation_name(source: Source) -> str | None:
+    return next((name for name in _VALIDATION_NAMES if name in source.split_names()), None)
+
+
 def _validation_ids(source: Source, train: Split) -> list[str]:
-    if train.name == "trainval" and "val" in source.split_names():
-        given = set(source.split("val"))
+    if train.name == "trainval" and (name := _validation_name(source)):
+        given = set(source.split(name))
         if 0 < len(ids := [id for id in train.ids if id in given]) < len(train.ids):
             return ids
     return seeded_choice(train.ids, round(len(train.ids) * _VALIDATION_SHARE), "validation")

@@ -1,7 +1,6 @@
 """PASCAL VOC folders, and the looser ones that labelImg and its kin leave."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,14 +11,14 @@ from lxml import etree  # type: ignore[attr-defined]
 from ..errors import RcnnError, listed, raise_all
 from .annotation import Annotation, Object
 from .dataset import Metric
-from .files import IMAGE_SUFFIXES
+from .files import IMAGE_SUFFIXES, composed
 from .text import number, read_bytes, read_text
 
 MAX_XML_BYTES = 20_000_000
 MAX_XML_DEPTH = 256  # libxml2's own limit, which we leave on
 
 _SPLITS = ("trainval", "train", "val", "valid", "validation", "test")
-_MASK_FOLDERS = ("segmentationclass", "segmentationobject")
+_IMAGE_FOLDERS = ("jpegimages", "images")
 _FLAGS = {"": False, "unspecified": False, "false": False, "no": False, "true": True, "yes": True}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -30,15 +29,17 @@ class VocSource:
     def __init__(self, folder: Path, files: list[Path]) -> None:
         self.folder = folder
         self.declared_classes: list[str] = []
-        years = {int(year) for year in re.findall(r"VOC_?(20\d\d)", folder.name, re.IGNORECASE)}
+        names = f"{folder.name} {folder.resolve().name}"
+        years = {int(year) for year in re.findall(r"VOC_?(20\d\d)", names, re.IGNORECASE)}
         self.metric: Metric = "area" if max(years, default=0) >= 2010 else "11point"
         self._xml = _by_stem(file for file in files if file.suffix.lower() == ".xml")
-        self._images = _by_stem(
-            file
-            for file in files
-            if file.suffix.lower() in IMAGE_SUFFIXES
-            and file.parent.name.lower() not in _MASK_FOLDERS
-        )
+        # Segmentation masks have their images' names.
+        self._images = {
+            id: [file for file in found if file.parent.name.lower() in _IMAGE_FOLDERS] or found
+            for id, found in _by_stem(
+                f for f in files if f.suffix.lower() in IMAGE_SUFFIXES
+            ).items()
+        }
         self._lists = self._find_lists([file for file in files if file.suffix.lower() == ".txt"])
         self._split_folders = {} if self._lists else self._find_split_folders()
 
@@ -68,7 +69,7 @@ class VocSource:
 
     def _id(self, line: str) -> str:
         """Lists hold ids, file names or whole paths."""
-        name = _composed(re.split(r"[/\\]", line)[-1])
+        name = composed(re.split(r"[/\\]", line)[-1])
         stem, _, suffix = name.rpartition(".")
         is_stem = name in self._xml or name in self._images
         return stem if not is_stem and f".{suffix.lower()}" in (*IMAGE_SUFFIXES, ".xml") else name
@@ -172,13 +173,8 @@ def _text(element: Any) -> str:
     return "" if element is None else (element.text or "").strip()
 
 
-def _composed(name: str) -> str:
-    """macOS writes accented file names in another Unicode form than people type them."""
-    return unicodedata.normalize("NFC", name)
-
-
 def _by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
     found = defaultdict(list)
     for file in files:
-        found[_composed(file.stem)].append(file)
+        found[composed(file.stem)].append(file)
     return dict(found)

@@ -117,7 +117,7 @@ class _PaperNetwork(Backbone):
         self.net.classifier = self.net.classifier[:end]
 
     def forward(self, batch: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
-        pool5 = self.net.avgpool(self.net.features(batch))
+        pool5 = _averaged(self.net.features(batch), self.net.avgpool.output_size[0])
         features = {"pool5": pool5} | self.derive(pool5.flatten(1), layers)
         return {layer: features[layer] for layer in layers}
 
@@ -244,4 +244,12 @@ def _pooled(grid: torch.Tensor) -> torch.Tensor:
         side = math.isqrt(grid.shape[1])
         grid = grid[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
     cells = min(3, max(2, math.isqrt(_POOL5_WIDTH // grid.shape[1])))
-    return nn.functional.adaptive_avg_pool2d(grid, cells)
+    return _averaged(grid, cells)
+
+
+def _averaged(grid: torch.Tensor, cells: int) -> torch.Tensor:
+    """Adaptive average pooling as two products: Apple's MPS has it only for sizes that divide."""
+    if grid.shape[2] == cells:
+        return grid
+    shares = nn.functional.adaptive_avg_pool1d(torch.eye(grid.shape[2]), cells).to(grid)
+    return torch.einsum("ncyx,yi,xj->ncij", grid, shares, shares)

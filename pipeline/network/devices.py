@@ -1,8 +1,14 @@
-"""Which device runs the network, and in what precision."""
+"""Which device runs the network, in what precision and in what batches."""
+
+from typing import Any
 
 import torch
 
 from ..errors import RcnnError
+
+# Input pixels a batch. On a CPU, larger batches fall out of the cache.
+_BATCH_PIXELS = {"cpu": 700_000, "mps": 2_000_000, "cuda": 16_000_000}
+_GPU_BYTES_A_PIXEL = 2000  # Four times what VGG's first layers take in float32.
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -26,3 +32,15 @@ def choose_dtype(device: torch.device, precision: str) -> torch.dtype:
     if device.type == "mps":
         return torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def batch_pixels(device: torch.device) -> int:
+    most = _BATCH_PIXELS.get(device.type, _BATCH_PIXELS["cpu"])
+    if device.type != "cuda":
+        return most
+    return min(most, torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_A_PIXEL)
+
+
+def true_float32() -> Any:
+    """A context or decorator in which CUDA does not round float32 convolutions to TF32."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)

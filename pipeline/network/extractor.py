@@ -9,13 +9,10 @@ from torch.fx.experimental.optimization import fuse
 from ..errors import RcnnError
 from ..features import LEVELS, Features
 from .backbones import Backbone, create_backbone
-from .devices import choose_device, choose_dtype
+from .devices import batch_pixels, choose_device, choose_dtype, true_float32
 from .spec import NetworkSpec, Weights
 from .warp import Warp, Windows, flat_pixels
 from .winograd import use_winograd
-
-# Input pixels a batch. On a CPU, larger batches fall out of the cache.
-_BATCH_PIXELS = {"cpu": 700_000, "mps": 4_000_000, "cuda": 16_000_000}
 
 Quantised = Sequence[torch.Tensor]  # the fields of `Features`
 
@@ -38,7 +35,7 @@ class Extractor:
         self.layers = tuple(layers)
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, spec.precision)
-        self.batch_size = max(1, _BATCH_PIXELS[self.device.type] // spec.size**2)
+        self.batch_size = max(1, batch_pixels(self.device) // spec.size**2)
         self.backbone, self.warp = load_network(spec, weights, layers)
         self.backbone.eval()
         _fold_batch_norm(self.backbone)
@@ -46,6 +43,7 @@ class Extractor:
         use_winograd(self.backbone, self.device, self.dtype)
 
     @torch.inference_mode()
+    @true_float32()
     def __call__(self, image: np.ndarray, boxes: np.ndarray) -> dict[str, Features]:
         """One row for each of `boxes`, of which there must be at least one.
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from ..errors import RcnnError
 from .backbones import Backbone
-from .devices import choose_device, choose_dtype
+from .devices import choose_device, choose_dtype, true_float32
 from .extractor import load_network
 from .pretrained import as_arrays
 from .sampling import Batch, PixelBank, WindowPool
@@ -121,7 +121,7 @@ class Trainer:
         scores = []
         for index in range(_HELD_OUT_BATCHES):
             inputs, labels = self._tensors(bank, self.batch(pool, index, mirror=False))
-            logits = self._logits(inputs)
+            logits = self._logits(inputs).cpu()
             right = (logits.argmax(dim=1) == labels).float().mean()
             scores.append((nn.functional.cross_entropy(logits, labels).item(), right.item()))
         loss, accuracy = np.mean(scores, axis=0)
@@ -151,13 +151,14 @@ class Trainer:
                 self.optimiser.state[parameter]["momentum_buffer"] = buffer
 
     def _tensors(self, bank: PixelBank, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        inputs = self.warp(bank.pixels, batch.windows(bank))
-        return inputs.to(self.device), torch.from_numpy(batch.labels).to(self.device)
+        """They stay where the bank is, since MPS may be used from one thread only."""
+        return self.warp(bank.pixels, batch.windows(bank)), torch.from_numpy(batch.labels)
 
     def _logits(self, inputs: torch.Tensor) -> torch.Tensor:
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return self.model(inputs).float()
+            return self.model(inputs.to(self.device)).float()
 
+    @true_float32()
     def _update(self, inputs: torch.Tensor, labels: torch.Tensor) -> float:
         self.model.train()
         if self.recipe.batch_size < _SMALLEST_BATCH_FOR_NORMALISATION:
@@ -168,7 +169,7 @@ class Trainer:
         gpus = [] if self.device.type == "cpu" else [self.device]
         with torch.random.fork_rng(gpus, device_type=self.device.type if gpus else "cuda"):
             torch.manual_seed(self.recipe.seed * 2**32 + self.step)
-            loss = nn.functional.cross_entropy(self._logits(inputs), labels)
+            loss = nn.functional.cross_entropy(self._logits(inputs), labels.to(self.device))
         self.optimiser.zero_grad()
         self._scaler.scale(loss).backward()
         self._scaler.step(self.optimiser)

@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 from numba import njit
 
-from .regions import Regions
+from .segments import Segments
 
 
 @njit(cache=True, fastmath=True, inline="always")
@@ -32,17 +32,17 @@ def _cost(histograms: np.ndarray, boxes: np.ndarray, a: int, b: int, image_area:
     return (x2 - x1) * (y2 - y1) / image_area - float(shared)
 
 
-def merged_boxes(regions: Regions, *, with_colour: bool) -> np.ndarray:
+def merged_boxes(segments: Segments, *, with_colour: bool) -> np.ndarray:
     """The box that each merge makes, in order; the last is the whole image."""
-    cues = np.hstack([regions.colour, regions.texture]) if with_colour else regions.texture
+    cues = np.hstack([segments.colour, segments.texture]) if with_colour else segments.texture
     count = len(cues)
     # Rows for the merged regions follow the segments' own.
     histograms, sizes, boxes = (
         np.concatenate([part, np.empty_like(part[1:])])
-        for part in (cues, regions.sizes, regions.boxes)
+        for part in (cues, segments.sizes, segments.boxes)
     )
     if count > 1:
-        _merge(histograms, sizes, boxes, regions.neighbours, float(regions.sizes.sum()))
+        _merge(histograms, sizes, boxes, segments.neighbours, float(segments.sizes.sum()))
     return boxes[count:]
 
 

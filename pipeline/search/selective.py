@@ -9,8 +9,8 @@ import numpy as np
 from ..errors import RcnnError
 from ..images import ImageLike, as_image
 from .grouping import merged_boxes
-from .regions import describe, pixel_bins
 from .segmentation import segment, sorted_edges
+from .segments import describe, pixel_bins
 
 _COLOUR_SPACES = (cv2.COLOR_RGB2HSV_FULL, cv2.COLOR_RGB2Lab)
 _KS = (50, 100)
@@ -62,11 +62,11 @@ def _hierarchies(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         edges, bins = sorted_edges(smooth), pixel_bins(colours, smooth)
         for k in _KS:
             labels, count = segment(edges, height, width, k)
-            regions = describe(labels, count, bins)
-            boxes.append(regions.boxes)
+            segments = describe(labels, count, bins)
+            boxes.append(segments.boxes)
             ranks.append(np.full(count, count))
             for with_colour in (True, False):
-                boxes.append(merged_boxes(regions, with_colour=with_colour))
+                boxes.append(merged_boxes(segments, with_colour=with_colour))
                 ranks.append(np.arange(count - 1, 0, -1))
     return np.concatenate(boxes), np.concatenate(ranks)
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import Detector, RcnnError, read_image
-from rcnn.stages.inputs import read_detections
+from rcnn.stages.detect import read_detections
 from support import outcome, picture, set_params, write
 
 

@@ -135,6 +135,19 @@ def test_a_workspace_on_other_images_is_not_scored_as_if_it_had_missed_them(
     assert "other images" in compare([finished, copied]).failures["copied"]
 
 
+def test_a_stale_workspace_is_marked(copied):
+    assert not any("out of date" in note for note in compare([copied]).notes)
+    set_params(copied, {"svm.c": 1})
+    assert "copied is out of date" in compare([copied]).notes[-1]
+
+
+def test_coco_numbers_count_classes_that_the_test_split_lacks(tmp_path):
+    data = voc_folder(tmp_path / "data", test=["000007"], xml=voc_xml(voc_object("dog")))
+    write(data / "Annotations/a.xml", voc_xml(voc_object("cat")))
+    found = [{"image_id": 7, "category_id": 2, "score": 1, "bbox": [10, 20, 40, 40]}]
+    assert compare([write(tmp_path / "found.json", found)], data).runs[0].map == 1
+
+
 def test_a_units_top_regions_are_its_strongest_in_the_cache(copied, rcnn):
     run = open_workspace(copied).run
     grid = run.result("finetune").meta["grid"]

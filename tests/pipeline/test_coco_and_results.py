@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rcnn.pipeline import RcnnError
 from rcnn.pipeline.datasets import results
-from rcnn.pipeline.datasets.reading import open_source, read_dataset
+from rcnn.pipeline.datasets.reading import open_source, read_dataset, read_truth
 from support import box, detections, picture, write
 
 CATEGORIES = [{"id": 90, "name": "dog"}, {"id": 3, "name": "cat"}, {"id": 7, "name": "unused"}]
@@ -25,6 +25,7 @@ def labelled(image, category=3, bbox=(1, 2, 3, 4), **more):
 def test_a_coco_root(tmp_path):
     coco(tmp_path, "train", [5, 9], [labelled(5, 90, (1.5, 2, 30.25, 40)), labelled(5, iscrowd=1)])
     coco(tmp_path, "val", [11], [labelled(11)])
+    coco(tmp_path, "test", [12], [])
     write(tmp_path / "annotations/captions_val2017.json", {"images": []})
     write(tmp_path / "annotations/image_info_test2017.json", {"images": []})
     dataset = read_dataset(open_source(tmp_path))
@@ -33,14 +34,23 @@ def test_a_coco_root(tmp_path):
     assert (first.file, first.labels.tolist()) == ("train2017/0005.jpg", [1, 0])
     assert first.training_boxes.tolist() == [[1.5, 2, 31.75, 42]]
     assert len(second.boxes) == 0
-    assert dataset.notes == ["There is no test split, so val serves as one."]
+    assert dataset.notes == ["There is no labelled test split, so val serves as one."]
+
+
+def test_coco_images_of_one_name_in_two_splits(tmp_path):
+    for split in ("train", "val"):
+        file = coco(tmp_path, split, [1], [labelled(1)])
+        file.write_text(file.read_text().replace('"width": 100', '"width": "100.0"'))
+    dataset = read_dataset(open_source(tmp_path))
+    assert (dataset.train[0].id, dataset.test[0].file) == ("train2017/0001", "val2017/0001.jpg")
 
 
 @given(boxes=st.lists(box, min_size=1, max_size=4))
 def test_a_single_coco_file_is_read_back_and_split(tmp_path_factory, boxes):
     sized = [(x1, y1, x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes]
     annotations = [labelled(image, bbox=each) for image in (1, 2) for each in sized]
-    file = coco(tmp_path_factory.mktemp("coco"), "all", [1, 2], annotations)
+    file = coco(tmp_path_factory.mktemp("coco"), "val", [1, 2], annotations)
+    assert len(read_truth(open_source(file)).test) == 2
     dataset = read_dataset(open_source(file))
     assert np.array_equal([dataset.train[0].boxes, dataset.test[0].boxes], [boxes, boxes])
 

@@ -4,7 +4,7 @@ import timm
 import torch
 import torchvision
 from rcnn.pipeline import RcnnError
-from rcnn.pipeline.network.backbones import Backbone, create_backbone
+from rcnn.pipeline.network.backbones import Backbone, _averaged, create_backbone
 from rcnn.pipeline.network.devices import choose_device
 from rcnn.pipeline.network.extractor import Extractor, load_network
 from rcnn.pipeline.network.pretrained import as_arrays, pretrained_weights
@@ -91,6 +91,13 @@ def test_features_equal_the_librarys_own(tmp_path, name, size, make, widths):
     assert abs(found["fc7"].decode() - expected).max() < np.ptp(expected) / 200
     for layer, rows in extractor.from_pool5(found["pool5"]).items():
         np.testing.assert_equal(vars(rows), vars(found[layer]))
+
+
+@pytest.mark.parametrize(("side", "cells"), [(4, 3), (7, 2), (1, 6), (9, 3)])
+def test_grids_are_pooled_as_torch_pools_them(side, cells):
+    grid = torch.randn(2, 5, side, side)
+    expected = nn.functional.adaptive_avg_pool2d(grid, cells)
+    assert torch.allclose(_averaged(grid, cells), expected, atol=1e-6)
 
 
 def test_each_network_has_its_own_size_and_normalisation():

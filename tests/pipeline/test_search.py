@@ -8,8 +8,8 @@ from rcnn.pipeline.boxes import iou
 from rcnn.pipeline.search.budget import shape_prior, within_budget
 from rcnn.pipeline.search.grouping import merged_boxes
 from rcnn.pipeline.search.imported import ImportedProposals
-from rcnn.pipeline.search.regions import describe, pixel_bins
 from rcnn.pipeline.search.segmentation import segment, sorted_edges
+from rcnn.pipeline.search.segments import describe, pixel_bins
 from scipy.io import savemat
 from support import box, picture, sample, write
 

@@ -1,5 +1,6 @@
 import shutil
 import unicodedata
+from pathlib import Path
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -144,7 +145,7 @@ def test_file_names_as_people_have_them(tmp_path):
     (images / "café.jpg").rename(images / unicodedata.normalize("NFD", "café.jpg"))
     for hidden in ("._c.xml", ".DS_Store", ".ipynb_checkpoints/c.xml"):
         write(folder / "Annotations" / hidden, b"\0\5\26")
-    write(folder / "SegmentationClass/c.png", picture())
+    write(folder / "SegmentationClassAug/c.png", picture())
     assert [each.id for each in read(folder).train] == ids
 
 
@@ -188,13 +189,25 @@ def test_folders_named_after_splits_are_the_splits(tmp_path):
         write(tmp_path / split / f"{id}.xml", CLEAN)
     dataset = read(tmp_path)
     assert (dataset.train[0].id, dataset.test[0].id, dataset.test_split) == ("a", "b", "valid")
+    write(tmp_path / "test/c.png", picture())
+    write(tmp_path / "test/c.xml", CLEAN)
+    dataset = read(tmp_path)
+    assert ([each.id for each in dataset.train], dataset.validation_ids) == (["a", "b"], ["b"])
 
 
-def test_voc_2012_has_area_ap_and_an_unlabelled_test_split(tmp_path):
+def test_a_file_name_that_is_not_utf_8_is_named(folder):
+    write(folder / "Annotations/caf\udce9.xml", CLEAN)
+    with pytest.raises(RcnnError, match=r"caf.*not UTF-8"):
+        read(folder)
+
+
+def test_voc_2012_has_area_ap_and_an_unlabelled_test_split(tmp_path, monkeypatch):
     folder = voc_folder(tmp_path / "VOCdevkit" / "VOC2012")
     (folder / "Annotations/c.xml").unlink()
     dataset = read(tmp_path)
     assert (dataset.metric, dataset.test_is_labelled, dataset.test[0].width) == ("area", False, 100)
+    monkeypatch.chdir(folder)
+    assert read(Path()).metric == "area"
     assert read(shutil.move(folder, tmp_path / "VOC2007")).metric == "11point"
 
 

@@ -10,8 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 from rcnn.cache.store import Store
+from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import RcnnError
 from rcnn.stages import features, finetune
+from rcnn.stages.cleaning import clean
 from support import outcome, start_rcnn, write
 
 
@@ -52,6 +54,7 @@ def test_features_resume_where_they_stopped(fresh, finished, update, network_reg
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Store, "save", save_a_few)
         update(folder)
+    assert clean(open_workspace(folder)).files == []
     network_regions.clear()
     update(folder)
     assert 0 < len(network_regions) < 15
@@ -72,6 +75,7 @@ def test_fine_tuning_resumes_from_its_checkpoint(fresh, update, monkeypatch, cap
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Store, "save", die_at_step_3)
         update(broken)
+    clean(open_workspace(broken))
     with caplog.at_level("INFO", "rcnn"):
         update(broken)
     assert "resuming at step 3" in caplog.text

@@ -13,7 +13,8 @@ from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import RcnnError, read_image, selective_search
 from rcnn.stages import proposals
 from rcnn.stages.cleaning import clean
-from rcnn.stages.inputs import read_detections, read_proposals
+from rcnn.stages.detect import read_detections
+from rcnn.stages.inputs import read_proposals
 from rcnn.stages.run import Machine
 from safetensors.torch import load_file, save_file
 from support import outcome, picture, set_params, write
@@ -108,17 +109,30 @@ def test_an_edited_image_or_annotation_rebuilds_only_its_shard(own_data, update,
     assert outcome(own_data) != before
 
 
-def test_an_edit_to_the_method_rebuilds_what_calls_it(copied, update, monkeypatch):
+@pytest.mark.parametrize(
+    ("file", "first_stage", "needs_network"),
+    [
+        ("solvers.py", "svm", False),
+        ("warp.py", "finetune", True),
+        ("inputs.py", "finetune", False),
+        ("precision.py", "proposals", False),
+    ],
+)
+def test_an_edit_to_the_method_rebuilds_what_calls_it(
+    copied, update, monkeypatch, network_regions, file, first_stage, needs_network
+):
     read = Path.read_bytes
+    monkeypatch.setattr(proposals, "selective_search", None)
 
     def after_appending(text):
-        monkeypatch.setattr(Path, "read_bytes", lambda p: read(p) + text * (p.name == "solvers.py"))
+        monkeypatch.setattr(Path, "read_bytes", lambda p: read(p) + text * (p.name == file))
         fingerprint._parsed.cache_clear()
         return update(copied)
 
     try:
         assert after_appending(b"# a comment\n") == []
-        assert after_appending(b"_TOLERANCE = 1\n")[0] == "svm"
+        assert after_appending(b"_CONSTANT = 1\n")[0] == first_stage
+        assert bool(network_regions) == needs_network
     finally:
         fingerprint._parsed.cache_clear()
 

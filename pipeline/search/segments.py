@@ -15,7 +15,7 @@ _DIRECTIONS = 4
 _TEXTURES = 3 * _DIRECTIONS
 
 
-class Regions(NamedTuple):
+class Segments(NamedTuple):
     sizes: np.ndarray
     boxes: np.ndarray
     colour: np.ndarray
@@ -59,7 +59,7 @@ def pixel_bins(colours: np.ndarray, smooth: np.ndarray) -> np.ndarray:
     return bins
 
 
-def describe(labels: np.ndarray, count: int, bins: np.ndarray) -> Regions:
+def describe(labels: np.ndarray, count: int, bins: np.ndarray) -> Segments:
     """Gather the `pixel_bins` of each segment into L1-normalised histograms."""
     counts, boxes, touching = _scan(labels, count, bins)
     sizes = counts[:, 0].sum(axis=1, dtype=np.float32)
@@ -74,7 +74,7 @@ def describe(labels: np.ndarray, count: int, bins: np.ndarray) -> Regions:
     pairs = np.stack(np.divmod(np.unique(touching), count), axis=1)
     colour /= 3 * sizes[:, None]
     texture /= 2 * _TEXTURES * sizes[:, None]
-    return Regions(sizes, boxes, colour, texture, pairs)
+    return Segments(sizes, boxes, colour, texture, pairs)
 
 
 @njit(cache=True, nogil=True)
