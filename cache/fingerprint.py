@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,11 +39,13 @@ class FileDigests:
         with suppress(OSError, ValueError):  # Losing the memo only costs time.
             self._known = json.loads(memo.read_bytes())
 
-    def __call__(self, path: Path) -> str | None:
-        """The digest, or None if there is no such file."""
+    def __call__(self, path: Path, limit: float = math.inf) -> str | None:
+        """The digest; None if there is no such file, or it is past `limit` and will be refused."""
         try:
             stat = path.stat()
         except (FileNotFoundError, NotADirectoryError):
+            return None
+        if stat.st_size > limit:
             return None
         stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
         known_stamp, digest = self._known.get(str(path), (None, None))

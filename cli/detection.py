@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -11,6 +11,9 @@ from ..pipeline.datasets.files import IMAGE_SUFFIXES, visible_files
 from ..pipeline.errors import RcnnError
 from .options import Device, Json
 from .terminal import complain, err, out, track
+
+if TYPE_CHECKING:
+    from ..pipeline.detector import Detector
 
 _RESULTS = "detections.json"
 _DRAWN = ".detected.jpg"  # Added to the whole name, so that no drawing replaces an original.
@@ -31,12 +34,11 @@ def detect(
     """Find objects in images: draw labelled boxes and write JSON."""
     images = _images(inputs)
     from ..cache.atomic import write_atomically
-    from ..pipeline.detector import Detector
     from ..pipeline.drawing import jpeg_bytes
     from ..pipeline.images import read_image
 
-    detector = Detector.load(model, device)
     results: dict[str, Any] = {"images": [], "failures": {}}
+    detector = None  # Loading takes seconds, which a refusal should not wait for.
     for path, name in track(images.items(), len(images), "detect"):
         try:
             image = read_image(path)
@@ -44,6 +46,7 @@ def detect(
             complain(error)
             results["failures"][str(path)] = str(error)
             continue
+        detector = detector or _load(model, device)
         found = detector(image, threshold=threshold)
         write_atomically(folder / f"{name}{_DRAWN}", jpeg_bytes(detector.draw(image, found)))
         size = {"width": image.shape[1], "height": image.shape[0]}
@@ -60,6 +63,12 @@ def detect(
     err.print(f"Drawings and {_RESULTS} are in {folder}")
     if results["failures"]:
         raise Exit(1)
+
+
+def _load(model: Path, device: str | None) -> "Detector":
+    from ..pipeline.detector import Detector
+
+    return Detector.load(model, device)
 
 
 def _images(inputs: list[Path]) -> dict[Path, Path]:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
+from .datasets.files import MAX_FILE_BYTES
 from .errors import RcnnError
 
 MAX_PIXELS = 150_000_000
-MAX_IMAGE_BYTES = 1_000_000_000
 
 # Pillow picks a decoder by content, not by name, and some of its others start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
@@ -76,8 +76,8 @@ def as_image(source: ImageLike) -> np.ndarray:
 def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"{path}: more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        if path.stat().st_size > MAX_IMAGE_BYTES:
-            raise RcnnError(f"{path}: larger than the limit of {MAX_IMAGE_BYTES // 10**6} MB")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise RcnnError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
         # Pillow warns of sizes within our limit, and of broken EXIF blocks that it reads past.
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:

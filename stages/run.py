@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from ..cache.fingerprint import FileDigests, code_fingerprint, fingerprint
 from ..cache.store import FORMAT, Artefact, Store
 from ..pipeline.datasets.dataset import Dataset, Metric, Sample
-from ..pipeline.datasets.files import dataset_files, dataset_folder, visible_files
+from ..pipeline.datasets.files import MAX_FILE_BYTES, dataset_files, dataset_folder, visible_files
 from ..pipeline.errors import RcnnError
 from .graph import Stage, method_files
 from .params import Params
@@ -109,7 +109,9 @@ class Run:
             else:
                 return self.digests(path)
             start = len(str(dataset_folder(path)))
-            return fingerprint([(file.as_posix()[start:], self.digests(file)) for file in files])
+            return fingerprint(
+                [(file.as_posix()[start:], self.digests(file, MAX_FILE_BYTES)) for file in files]
+            )
 
         return self.remembered(path, digest)
 

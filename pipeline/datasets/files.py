@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import RcnnError, listed
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+MAX_FILE_BYTES = 1_000_000_000
 
 
 def dataset_folder(path: Path) -> Path:

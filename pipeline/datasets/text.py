@@ -4,11 +4,10 @@ import math
 from pathlib import Path
 
 from ..errors import RcnnError
+from .files import MAX_FILE_BYTES
 
-MAX_TEXT_BYTES = 2_000_000_000
 
-
-def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         if path.stat().st_size > limit:
             raise RcnnError(f"{path}: larger than the limit of {limit // 10**6} MB")
@@ -17,7 +16,7 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
         raise RcnnError(f"{path}: {error.strerror}") from None
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     try:
         return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError:

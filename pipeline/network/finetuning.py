@@ -152,7 +152,7 @@ class Trainer:
 
     def _tensors(self, bank: PixelBank, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """They stay where the bank is, since MPS may be used from one thread only."""
-        return self.warp(bank.pixels, batch.windows(bank)), torch.from_numpy(batch.labels)
+        return bank.warp(self.warp, batch), torch.from_numpy(batch.labels)
 
     def _logits(self, inputs: torch.Tensor) -> torch.Tensor:
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):

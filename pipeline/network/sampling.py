@@ -1,5 +1,6 @@
 """Fine-tuning's data: images decoded once, and the batches of windows drawn from them."""
 
+import mmap
 from collections.abc import Iterable, Sequence
 from typing import IO, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 
 from ..labels import BACKGROUND
-from .warp import Windows, flat_pixels
+from .warp import Warp, Windows, flat_pixels
 
 _SHARE_OF_GPU_MEMORY = 0.5
 
@@ -27,11 +28,20 @@ class PixelBank:
         file.flush()
         self.sizes = np.array(sizes, np.int64)
         self.origins = np.cumsum([0, *self.sizes.prod(axis=1)[:-1]])
-        self.pixels = torch.from_numpy(np.memmap(file, np.int32, "r+"))  # type: ignore[arg-type]
+        self._mapping = mmap.mmap(file.fileno(), 0)
+        self.pixels = torch.frombuffer(self._mapping, dtype=torch.int32)
         if device.type == "cuda":
             free, _ = torch.cuda.mem_get_info(device)
             if self.pixels.nbytes < _SHARE_OF_GPU_MEMORY * free:
                 self.pixels = self.pixels.to(device)
+
+    def warp(self, warp: Warp, batch: "Batch") -> torch.Tensor:
+        origins, sizes = self.origins[batch.images], self.sizes[batch.images]
+        warped = warp(self.pixels, Windows(batch.boxes, origins, sizes, batch.mirrored))
+        # The pages stay in the system's cache, but stop counting against this process.
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._mapping.madvise(mmap.MADV_DONTNEED)
+        return warped
 
 
 class Batch(NamedTuple):
@@ -39,10 +49,6 @@ class Batch(NamedTuple):
     boxes: np.ndarray
     mirrored: np.ndarray
     labels: np.ndarray
-
-    def windows(self, bank: PixelBank) -> Windows:
-        origins, sizes = bank.origins[self.images], bank.sizes[self.images]
-        return Windows(self.boxes, origins, sizes, self.mirrored)
 
 
 class WindowPool:

@@ -61,7 +61,7 @@ def test_a_batch_is_32_foreground_and_96_background_windows():
 def test_the_bank_warps_as_single_images_do(bank):
     made = trainer()
     batch = made.batch(POOL, 0, mirror=False)
-    for row, found in enumerate(made.warp(bank.pixels, batch.windows(bank))):
+    for row, found in enumerate(bank.warp(made.warp, batch)):
         image = IMAGES[batch.images[row]]
         own = Windows.of_image(image, batch.boxes[[row]])
         assert torch.equal(found, made.warp(torch.from_numpy(flat_pixels(image)), own)[0])

@@ -67,7 +67,7 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
 
 
 def test_too_large_a_file_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_IMAGE_BYTES", 10)
+    monkeypatch.setattr(images, "MAX_FILE_BYTES", 10)
     with pytest.raises(RcnnError, match="larger than the limit"):
         read_image(write(tmp_path / "a.png", picture()))
 
