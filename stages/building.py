@@ -49,6 +49,7 @@ def _build_stage(stage: Stage, runs: Sequence[Run]) -> bool:
         if not run.is_built(stage.name):
             groups[run.key(stage.shares or stage.name)].append(run)
 
+    began = time.perf_counter()
     for group in groups.values():
         started = time.perf_counter()
         results = stage.module.build(group) if stage.shares else [stage.module.build(group[0])]
@@ -58,5 +59,6 @@ def _build_stage(stage: Stage, runs: Sequence[Run]) -> bool:
             run.store.save(run.name(stage.name), result)
             run.store.path(run.plan_name(stage.name)).unlink(missing_ok=True)
             run.memo.pop(run.name(stage.name), None)
-        log.info("%s: done in %.1f s", stage.name, seconds)
+    if groups:
+        log.info("%s: done in %.1f s", stage.name, time.perf_counter() - began)
     return bool(groups)

@@ -111,12 +111,13 @@ def _mine(
         slots = pool.add(features[wanted])
         for miner, hard in zip(present, found):
             miner.add_negatives(slots, keys[wanted], hard[wanted])
-        _train([(m, label) for m in present for label in m.due()], executor)
-    _train([(m, label) for m in miners for label in m.due(at_end=True)], executor)
+        _train(present, executor, is_final=False)
+    _train(miners, executor, is_final=True)
 
 
-def _train(jobs: list[tuple["_Miner", int]], executor: Executor) -> None:
-    list(executor.map(lambda job: job[0].train(job[1]), jobs))
+def _train(miners: list["_Miner"], executor: Executor, *, is_final: bool) -> None:
+    jobs = [(miner, label) for miner in miners for label in miner.due(is_final)]
+    list(executor.map(lambda job: job[0].train(job[1], is_final), jobs))
 
 
 class _Svm:
@@ -170,14 +171,16 @@ class _Miner:
             svm.keys = np.concatenate([svm.keys, keys[rows]])
             svm.added += len(rows)
 
-    def due(self, *, at_end: bool = False) -> list[int]:
+    def due(self, is_final: bool) -> list[int]:
+        if is_final:
+            return [label for label, svm in enumerate(self.svms) if len(svm.keys)]
         return [
             label
             for label, svm in enumerate(self.svms)
-            if svm.added > (0 if at_end or not svm.rounds else _ADDITIONS_BEFORE_RETRAINING)
+            if svm.added > (_ADDITIONS_BEFORE_RETRAINING if svm.rounds else 0)
         ]
 
-    def train(self, label: int) -> None:
+    def train(self, label: int, is_final: bool) -> None:
         svm, problem = self.svms[label], self.problem
         positive = np.arange(len(svm.slots)) < svm.positives
         examples = Examples(
@@ -187,7 +190,7 @@ class _Miner:
             problem.c * np.where(positive, problem.positive_weight, 1.0),
         )
         duals = np.pad(svm.duals, (0, len(svm.slots) - len(svm.duals)))
-        solution = SOLVERS[problem.solver](examples, duals)
+        solution = SOLVERS[problem.solver](examples, duals, is_final)
         self.weights[label], self.bias[label] = solution.weights * self.scale, solution.bias
 
         kept, negatives = positive | (solution.scores >= _EASY), len(svm.keys)

@@ -17,8 +17,9 @@ from ..features import Features
 
 BIAS_FEATURE = 10.0
 _MAX_EPOCHS = 1000
-_LIBLINEAR_TOLERANCE = 0.1  # the original's
-_TOLERANCE = 0.005
+# The original's tolerance is enough to mine with. For the last round it can leave a small class
+# several percent above the best objective.
+_TOLERANCE, _FINAL_TOLERANCE = 0.1, 0.005
 # Examples this far on the right side of the margin sit out until the others have converged.
 _RESTING_GRADIENT = 0.03
 
@@ -45,21 +46,23 @@ class Solution(NamedTuple):
         return float(size / 2 + examples.costs @ losses)
 
 
-def solve_warm(examples: Examples, duals: np.ndarray) -> Solution:
+def solve_warm(examples: Examples, duals: np.ndarray, is_final: bool) -> Solution:
     """Start from `duals`, one for each example, and leave the solution's in their place."""
     features, rows, signs, costs = examples
     scale, offset = features.scale[rows], features.offset[rows]
-    return Solution(*_descend(features.codes, rows, scale, offset, signs, costs, duals))
+    tolerance = _FINAL_TOLERANCE if is_final else _TOLERANCE
+    return Solution(*_descend(features.codes, rows, scale, offset, signs, costs, duals, tolerance))
 
 
-def solve_liblinear(examples: Examples, duals: np.ndarray) -> Solution:
+def solve_liblinear(examples: Examples, duals: np.ndarray, is_final: bool) -> Solution:
+    """As in the original, every round is alike and starts cold."""
     from sklearn.svm import LinearSVC
 
     values = examples.features[examples.rows].decode()
     svm = LinearSVC(
         loss="hinge",
         dual=True,  # type: ignore[arg-type]
-        tol=_LIBLINEAR_TOLERANCE,
+        tol=_TOLERANCE,
         intercept_scaling=BIAS_FEATURE,  # type: ignore[arg-type]
         max_iter=_MAX_EPOCHS,
         random_state=0,
@@ -110,6 +113,7 @@ def _descend(
     signs: np.ndarray,
     costs: np.ndarray,
     duals: np.ndarray,
+    tolerance: float,
 ) -> tuple[np.ndarray, float, np.ndarray]:
     np.random.seed(0)  # Numba's own generator, which each thread has to itself.
     count = len(rows)
@@ -143,7 +147,7 @@ def _descend(
                 weight_sum = _add(weights, row, step * scale[i], step * offset[i])
                 bias += step * BIAS_FEATURE**2
             place += 1
-        if worst < _TOLERANCE:
+        if worst < tolerance:
             if saw_all:
                 break
             active = count
