@@ -33,6 +33,7 @@ finetune:
   momentum: 0.9
   weight_decay: 0.0005
   mirror: true
+  freeze_batch_norm: false
   seed: 0
 features:
   layer: fc7

@@ -24,6 +24,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "backbone.name": "vit_small_patch14_dinov2.lvd142m",
         "warp.size": 126,
         "finetune.iterations": 0,
+        # Its class token says what a region shows but hardly how well the box fits; the grid does.
+        "features.layer": "pool5",
+        "svm.c": 0.01,
     },
 }
 

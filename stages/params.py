@@ -75,6 +75,7 @@ class Finetune(Group):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 0.0005
     mirror: bool = True
+    freeze_batch_norm: bool = False
     seed: Natural = 0
 
 

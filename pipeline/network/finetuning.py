@@ -37,6 +37,7 @@ class Recipe:
     momentum: float
     weight_decay: float
     mirror: bool
+    freeze_batch_norm: bool
     seed: int
 
     def rate(self, step: int) -> float:
@@ -161,7 +162,8 @@ class Trainer:
     @true_float32()
     def _update(self, inputs: torch.Tensor, labels: torch.Tensor) -> float:
         self.model.train()
-        if self.recipe.batch_size < _SMALLEST_BATCH_FOR_NORMALISATION:
+        is_small = self.recipe.batch_size < _SMALLEST_BATCH_FOR_NORMALISATION
+        if self.recipe.freeze_batch_norm or is_small:
             for module in self.model.modules():
                 if isinstance(module, nn.BatchNorm2d):
                     module.eval()

@@ -108,9 +108,12 @@ def test_a_resumed_run_ends_with_the_same_weights(bank, stop):
     np.testing.assert_equal(second.weights(), whole.weights())
 
 
-@pytest.mark.parametrize(("batch_size", "moves"), [(16, True), (8, False)])
-def test_batch_statistics_move_only_when_batches_are_large_enough(bank, batch_size, moves):
-    made = trainer(replace(SHORT, batch_size=batch_size))
+@pytest.mark.parametrize(
+    ("change", "moves"),
+    [({}, True), ({"batch_size": 8}, False), ({"freeze_batch_norm": True}, False)],
+)
+def test_batch_statistics_move_unless_frozen_or_batches_are_small(bank, change, moves):
+    made = trainer(replace(SHORT, **change))
     made.held_out(bank, POOL)
     assert not made.weights()[0]["bn1.running_mean"].any()
     next(made.steps(bank, POOL))
