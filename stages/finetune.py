@@ -1,6 +1,7 @@
 """Settle the network: pretrained weights, fine-tuned unless `finetune.iterations` is 0."""
 
 import logging
+import math
 import tempfile
 import time
 from dataclasses import asdict
@@ -47,9 +48,7 @@ def build(run: Run) -> Artefact:
 
     result = Artefact(meta={"curve": []})
     if params.finetune.iterations:
-        regions = sum(map(len, read_proposals(run).values()))
-        check_disk(run.store, "The feature cache", regions * np.prod(grid) * _BYTES_A_FEATURE)
-        weights, result = _finetuned(run, spec, weights)
+        weights, result = _finetuned(run, spec, weights, math.prod(grid))
     digest = fingerprint(weights)
     name = f"finetune/weights/{digest}"
     if not run.store.has(name):
@@ -71,7 +70,9 @@ def publish(run: Run) -> dict[str, str]:
     return {"plots/finetune.csv": csv_text(_CURVE, run.result("finetune").meta["curve"])}
 
 
-def _finetuned(run: Run, spec: NetworkSpec, start: Weights) -> tuple[Weights, Artefact]:
+def _finetuned(
+    run: Run, spec: NetworkSpec, start: Weights, pool5_width: int
+) -> tuple[Weights, Artefact]:
     """The weights, and the head with its curve. An edit to the test split leaves them be."""
     settings, samples = run.params.finetune, run.dataset.train
     proposals, classes = read_proposals(run), len(run.dataset.classes)
@@ -88,6 +89,8 @@ def _finetuned(run: Run, spec: NetworkSpec, start: Weights) -> tuple[Weights, Ar
     if run.store.has(name) and run.store.has((done := run.store.load(name)).meta["weights"]):
         weights = run.store.load(done.meta["weights"]).arrays
     else:
+        values = sum(map(len, proposals.values())) * pool5_width
+        check_disk(run.store, "features", values * _BYTES_A_FEATURE)
         recipe = Recipe(**settings.model_dump(exclude={"positive_iou"}))
         trainer = Trainer(spec, start, classes, recipe, run.machine.device)
         checkpoint = f"finetune/checkpoint/{key}"

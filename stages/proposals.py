@@ -86,9 +86,10 @@ def _prior(run: Run, shards: dict[str, list[Sample]]) -> np.ndarray | None:
     if settings.file or not held_out:
         return None
 
-    judges, ranked = dataset.validation[:_IMAGES_TO_JUDGE_BY], {}
+    judges = dataset.validation[:_IMAGES_TO_JUDGE_BY]
+    wanted, ranked = {sample.id for sample in judges}, {}
     for name, samples in shards.items():
-        if {sample.id for sample in samples} & {sample.id for sample in judges}:
+        if not wanted.isdisjoint(sample.id for sample in samples):
             ranked |= unpack_boxes(run.store.load(name))
     first, by_shape = (
         Coverage(
