@@ -1,8 +1,8 @@
 """Box regression: for each class, a ridge regression from pool5 to a box's correction."""
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -15,7 +15,7 @@ from .scaling import FeatureScale
 # A 16-pixel box may grow to 1000. Unbounded, a wild prediction overflows.
 _MAX_LOG_GROWTH = math.log(1000 / 16)
 _WHITENING_FLOOR = 0.001
-_ROWS_A_BLOCK = 2048
+_ROWS_A_BLOCK = 256
 
 
 def encode(boxes: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -90,23 +90,30 @@ def _fit(features: Features, targets: np.ndarray, penalty: float) -> np.ndarray:
 
 
 def _ridge(features: Features, targets: np.ndarray, penalty: float) -> np.ndarray:
-    """Ridge with a penalised bias, through the smaller of the two Gram matrices."""
+    """Ridge with a penalised bias, through the smaller of the two Gram matrices.
 
-    def design(rows: slice) -> np.ndarray:
-        return np.pad(features[rows].decode(), ((0, 0), (0, 1)), constant_values=1)
+    Rows are decoded a block at a time, and only the matrix's upper half is ever filled.
+    """
 
-    def solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
-        gram[np.diag_indices_from(gram)] += penalty
-        return linalg.cho_solve(linalg.cho_factor(gram, overwrite_a=True), right)
+    def blocks(first: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
+        for start in range(first, len(features), _ROWS_A_BLOCK):
+            rows = slice(start, start + _ROWS_A_BLOCK)
+            yield rows, np.pad(features[rows].decode(), ((0, 0), (0, 1)), constant_values=1)
 
-    if len(features) <= features.width:
-        whole = design(slice(None))
-        return whole.T @ solve(whole @ whole.T, targets)
-    size = features.width + 1
-    gram, right = np.zeros((size, size), np.float32), np.zeros((size, 4), np.float32)
-    for start in range(0, len(features), _ROWS_A_BLOCK):
-        rows = slice(start, start + _ROWS_A_BLOCK)
-        block = design(rows)
-        gram += block.T @ block
-        right += block.T @ targets[rows]
-    return solve(gram, right)
+    def project(values: np.ndarray) -> np.ndarray:
+        return np.sum([block.T @ values[rows] for rows, block in blocks()], axis=0)
+
+    size = min(len(features), features.width + 1)
+    gram = np.zeros((size, size), np.float32, order="F")  # LAPACK's order, to work in place.
+    is_dual = size <= features.width
+    syrk: Any = linalg.get_blas_funcs("syrk", (gram,))
+    for rows, block in blocks():
+        if is_dual:
+            for columns, other in blocks(rows.start):
+                gram[rows, columns] = block @ other.T
+        else:
+            syrk(1, block.T, beta=1, c=gram, overwrite_c=True)
+    gram[np.diag_indices(size)] += penalty
+    factor = linalg.cho_factor(gram, overwrite_a=True, check_finite=False)
+    solved = linalg.cho_solve(factor, targets if is_dual else project(targets), check_finite=False)
+    return project(solved) if is_dual else solved

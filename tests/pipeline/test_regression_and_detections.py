@@ -21,7 +21,8 @@ def test_targets_worked_by_hand():
 
 
 @pytest.mark.parametrize("width", [6, 900])  # fewer features than examples, and more
-def test_the_fit_is_ridge_on_scaled_features_and_centred_targets(width):
+def test_the_fit_is_ridge_on_scaled_features_and_centred_targets(width, monkeypatch):
+    monkeypatch.setattr("rcnn.pipeline.regression._ROWS_A_BLOCK", 100)
     rng, images = np.random.default_rng(0), []
     for _ in range(12):
         item = sample([(20, 20, 70, 80)])
