@@ -81,7 +81,8 @@ def test_folded_scaling_gives_the_decision_function_on_scaled_features(monkeypat
     )
     values = images[0].features["pool5"].decode()
     scaled = values * 20 / np.linalg.norm(values, axis=1).mean()
-    assert np.allclose(scorer(values)[0], fitted[0][0].decision_function(scaled), atol=1e-4)
+    for label, (last_fit, _) in enumerate(fitted[-2:]):
+        assert np.allclose(scorer(values)[label], last_fit.decision_function(scaled), atol=1e-4)
     assert np.isneginf(scorer(values)[2]).all()
 
 

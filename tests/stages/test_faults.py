@@ -122,7 +122,8 @@ def test_a_damaged_artefact_is_named_and_rebuilt(copied, finished, update, caplo
 
 
 def test_damage_that_only_reading_finds_is_rebuilt(copied, finished, update, caplog):
-    victim = min((copied / "artifacts/features/fc7").iterdir())
+    run = open_workspace(copied).run
+    victim = run.store.path(run.result("features").meta["index"][0]["layers"]["fc7"])
     spoilt = write(copied / "spoilt", victim.read_bytes()[:-100] + b"x" * 100)
     shutil.copystat(victim, spoilt)
     spoilt.replace(victim)
