@@ -1,62 +1,9 @@
-"""Felzenszwalb and Huttenlocher's graph segmentation, on an 8-connected pixel grid."""
-
-from typing import NamedTuple
+"""Felzenszwalb and Huttenlocher's graph segmentation."""
 
 import numpy as np
 from numba import njit
 
-# Weights are rounded to 1/128 of a grey level. The largest, 255 * sqrt(3), then fits 16 bits,
-# so that one counting sort orders the edges.
-_STEPS = 128
-_NO_EDGE = 0xFFFF
-
-
-class Edges(NamedTuple):
-    """Pixel edges by rising weight: `codes[ends[w - 1]:ends[w]]` weigh w / 128.
-
-    A code is 4 * pixel + direction, with directions right, down-left, down and down-right.
-    """
-
-    codes: np.ndarray
-    ends: np.ndarray
-
-
-def sorted_edges(smooth: np.ndarray) -> Edges:
-    """The edges of a 3 x height x width image. They serve every value of k."""
-    _, height, width = smooth.shape
-    planes = smooth.reshape(3, -1)
-    weights = np.full((4, height * width), _NO_EDGE, np.uint16)
-    for direction, step in enumerate((1, width - 1, width, width + 1)):
-        _distances(planes, step, weights[direction])
-    grid = weights.reshape(4, height, width)
-    grid[0, :, -1] = grid[1, :, 0] = grid[3, :, -1] = _NO_EDGE
-    return Edges(*_counting_sort(weights))
-
-
-@njit(cache=True, fastmath=True, nogil=True)
-def _distances(planes: np.ndarray, step: int, out: np.ndarray) -> None:
-    a, b, c = planes[0], planes[1], planes[2]
-    next_a, next_b, next_c = a[step:], b[step:], c[step:]
-    for i in range(len(next_a)):
-        da, db, dc = a[i] - next_a[i], b[i] - next_b[i], c[i] - next_c[i]
-        out[i] = np.int32(np.sqrt(da * da + db * db + dc * dc) * np.float32(_STEPS) + 0.5)
-
-
-@njit(cache=True, nogil=True)
-def _counting_sort(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    cursor = np.zeros(_NO_EDGE + 1, np.uint32)
-    for weight in weights.ravel():
-        cursor[weight] += 1
-    total = 0
-    for weight in range(len(cursor)):
-        cursor[weight], total = total, total + cursor[weight]
-    codes = np.empty(weights.size, np.uint32)
-    for pixel in range(weights.shape[1]):
-        for direction in range(4):
-            weight = weights[direction, pixel]
-            codes[cursor[weight]] = 4 * pixel + direction
-            cursor[weight] += 1
-    return codes, cursor[:_NO_EDGE]
+from .edges import STEPS, Edges
 
 
 @njit(cache=True, inline="always")
@@ -71,8 +18,8 @@ def _root(parent: np.ndarray, node: np.uint32) -> np.uint32:
 
 @njit(cache=True, inline="always")
 def _join(parent: np.ndarray, size: np.ndarray, a: np.uint32, b: np.uint32) -> np.uint32:
-    if size[a] < size[b]:
-        a, b = b, a
+    swap = (a ^ b) * np.uint32(size[a] < size[b])  # A branch here is a coin toss.
+    a, b = np.uint32(a ^ swap), np.uint32(b ^ swap)
     parent[b] = a
     size[a] += size[b]
     return a
@@ -85,7 +32,7 @@ def segment(edges: Edges, height: int, width: int, k: int) -> tuple[np.ndarray, 
     steps = np.array([1, width - 1, width, width + 1], np.uint32)
     parent = np.arange(pixels, dtype=np.uint32)
     size = np.ones(pixels, np.uint32)
-    tolerance = np.float32(k * _STEPS)
+    tolerance = np.float32(k * STEPS)
     threshold = np.full(pixels, tolerance, np.float32)
 
     # Only an edge that was refused beside a small segment can matter to the second pass.

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..errors import RcnnError
 from ..images import ImageLike, as_image
+from .edges import edge_weights, sorted_edges, without_detours
 from .grouping import merged_boxes
-from .segmentation import segment, sorted_edges
+from .segmentation import segment
 from .segments import describe, pixel_bins
 
 _COLOUR_SPACES = (cv2.COLOR_RGB2HSV_FULL, cv2.COLOR_RGB2Lab)
@@ -59,7 +60,8 @@ def _hierarchies(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         smooth = colours.astype(np.float32)
         for plane in smooth:
             cv2.GaussianBlur(plane, _KERNEL, _SIGMA, dst=plane, borderType=cv2.BORDER_REPLICATE)
-        edges, bins = sorted_edges(smooth), pixel_bins(colours, smooth)
+        edges = sorted_edges(without_detours(edge_weights(smooth), width))
+        bins = pixel_bins(colours, smooth)
         for k in _KS:
             labels, count = segment(edges, height, width, k)
             segments = describe(labels, count, bins)

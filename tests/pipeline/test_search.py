@@ -6,11 +6,14 @@ from PIL import Image
 from rcnn.pipeline import RcnnError, read_image, selective_search
 from rcnn.pipeline.boxes import iou
 from rcnn.pipeline.search.budget import shape_prior, within_budget
+from rcnn.pipeline.search.edges import edge_weights, sorted_edges, without_detours
 from rcnn.pipeline.search.grouping import merged_boxes
 from rcnn.pipeline.search.imported import ImportedProposals
-from rcnn.pipeline.search.segmentation import segment, sorted_edges
+from rcnn.pipeline.search.segmentation import segment
 from rcnn.pipeline.search.segments import describe, pixel_bins
 from scipy.io import savemat
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import minimum_spanning_tree
 from support import box, picture, sample, write
 
 
@@ -44,16 +47,32 @@ def noisy(seed, width=24, height=18):
 @pytest.mark.parametrize("seed", range(4))
 def test_segmentation_equals_the_plain_algorithm(seed):
     image = noisy(seed)
-    labels, count = segment(sorted_edges(image), 18, 24, 12)
+    labels, count = segment(sorted_edges(edge_weights(image)), 18, 24, 12)
     expected = plain_segmentation(image, 12)
     assert count > 5
     assert len(set(zip(labels.ravel(), expected.ravel()))) == count == len(np.unique(expected))
 
 
+@pytest.mark.parametrize(("seed", "levels"), [(0, 1), (1, 1), (2, 40), (3, 1000)])
+def test_dropping_detours_keeps_a_minimum_spanning_tree(seed, levels):
+    def edges_and_tree(weights):
+        directions, pixels = np.nonzero(weights != 0xFFFF)
+        ends = pixels, pixels + np.array([1, 23, 24, 25])[directions]
+        graph = coo_array((weights[directions, pixels] + 1.0, ends), shape=(18 * 24,) * 2)
+        return len(pixels), minimum_spanning_tree(graph).sum()
+
+    weights = edge_weights(noisy(seed) // levels)  # Coarse levels make ties.
+    (before, tree), (after, pruned_tree) = map(
+        edges_and_tree, (weights, without_detours(weights, 24))
+    )
+    assert pruned_tree == tree
+    assert after < 0.6 * before
+
+
 @pytest.mark.parametrize("with_colour", [True, False])
 def test_grouping_equals_a_search_of_all_pairs(with_colour):
     image = noisy(7)
-    labels, count = segment(sorted_edges(image), 18, 24, 12)
+    labels, count = segment(sorted_edges(edge_weights(image)), 18, 24, 12)
     found = describe(labels, count, pixel_bins(image.astype(np.uint8), image))
     assert np.allclose([found.colour.sum(axis=1), found.texture.sum(axis=1)], 1)
 
