@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -115,9 +114,9 @@ def _fill(
     if missing.keys() <= set(extractor.backbone.derived):
         cached = store.load(shard.names["pool5"])
         pool5 = (unpack_features(cached, index)[1] for index in range(len(shard.samples)))
-        images = map(extractor.from_pool5, pool5)
+        images = extractor.from_pool5(pool5)
     else:
-        images = map(extractor, _decoded(shard.samples, folder), shard.boxes)
+        images = extractor.stream((each.read(folder) for each in shard.samples), shard.boxes)
     found = []
     for features in images:
         found.append(features)
@@ -125,16 +124,6 @@ def _fill(
     ids = [sample.id for sample in shard.samples]
     for layer, name in missing.items():
         store.save(name, pack_features(ids, shard.boxes, [each[layer] for each in found]))
-
-
-def _decoded(samples: list[Sample], folder: Path) -> Iterator[np.ndarray]:
-    """Decodes one image ahead, so that the network does not wait."""
-    with ThreadPoolExecutor(1) as decoder:
-        coming = decoder.submit(samples[0].read, folder)
-        for sample in samples[1:]:
-            image, coming = coming.result(), decoder.submit(sample.read, folder)
-            yield image
-        yield coming.result()
 
 
 def _regions(shards: list[Shard]) -> int:

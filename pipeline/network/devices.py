@@ -3,11 +3,14 @@
 from typing import Any
 
 import torch
+from torch import nn
 
 from ..errors import RcnnError
 
-# Input pixels a batch. On a CPU, larger batches fall out of the cache.
-_BATCH_PIXELS = {"cpu": 700_000, "mps": 2_000_000, "cuda": 16_000_000}
+_BATCH_PIXELS = {"mps": 2_000_000, "cuda": 16_000_000}
+# On a CPU, a first layer with more output falls out of the cache, and fewer regions than these
+# do not repay reading the weights.
+_CPU_BATCH_VALUES, _CPU_BATCH_REGIONS = 7_000_000, (6, 32)
 _GPU_BYTES_A_PIXEL = 2000  # Four times what VGG's first layers take in float32.
 
 
@@ -34,11 +37,19 @@ def choose_dtype(device: torch.device, precision: str) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def batch_pixels(device: torch.device) -> int:
-    most = _BATCH_PIXELS.get(device.type, _BATCH_PIXELS["cpu"])
-    if device.type != "cuda":
+def batch_size(device: torch.device, network: nn.Module, size: int) -> int:
+    """How many regions of `size` x `size` pixels to send through at once."""
+    if pixels := _BATCH_PIXELS.get(device.type):
+        if device.type == "cuda":
+            memory = torch.cuda.get_device_properties(device).total_memory
+            pixels = min(pixels, memory // _GPU_BYTES_A_PIXEL)
+        return max(1, pixels // size**2)
+    first = next((each for each in network.modules() if isinstance(each, nn.Conv2d)), None)
+    fewest, most = _CPU_BATCH_REGIONS
+    if first is None:
         return most
-    return min(most, torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_A_PIXEL)
+    fitting = _CPU_BATCH_VALUES * first.stride[0] ** 2 // (first.out_channels * size**2)
+    return min(max(fitting, fewest), most)
 
 
 def true_float32() -> Any:

@@ -1,20 +1,27 @@
 """From an image and its regions to their features."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch.fx.experimental.optimization import fuse
+from torch import nn
 
 from ..errors import RcnnError
 from ..features import LEVELS, Features
 from .backbones import Backbone, create_backbone
-from .devices import batch_pixels, choose_device, choose_dtype, true_float32
+from .devices import batch_size, choose_device, choose_dtype, true_float32
 from .spec import NetworkSpec, Weights
+from .threads import run_ahead
 from .warp import Warp, Windows, flat_pixels
 from .winograd import use_winograd
 
 Quantised = Sequence[torch.Tensor]  # the fields of `Features`
+_Job = Callable[[], dict[str, Features]]
+
+# What one thread takes at a time: enough regions to repay reading fc6's weights.
+_REGIONS_A_CHUNK = 64
 
 
 def load_network(
@@ -35,33 +42,64 @@ class Extractor:
         self.layers = tuple(layers)
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, spec.precision)
-        self.batch_size = max(1, batch_pixels(self.device) // spec.size**2)
         self.backbone, self.warp = load_network(spec, weights, layers)
-        self.backbone.eval()
+        self.batch_size = batch_size(self.device, self.backbone.eval(), spec.size)
         _fold_batch_norm(self.backbone)
         self.backbone.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore
         use_winograd(self.backbone, self.device, self.dtype)
 
-    @torch.inference_mode()
-    @true_float32()
     def __call__(self, image: np.ndarray, boxes: np.ndarray) -> dict[str, Features]:
-        """One row for each of `boxes`, of which there must be at least one.
+        """One row for each of `boxes`, of which there must be at least one."""
+        [features] = self.stream([image], [boxes])
+        return features
+
+    def stream(
+        self, images: Iterable[np.ndarray], boxes: Iterable[np.ndarray]
+    ) -> Iterator[dict[str, Features]]:
+        """A call for each image in turn. Decoding the next and using the last overlap with it.
 
         Batches never span images, so that a photograph gets the very features of the cache.
         """
-        pixels = torch.from_numpy(flat_pixels(image)).to(self.device)
+
+        def jobs(image: np.ndarray, own: np.ndarray) -> list[_Job]:
+            pixels = torch.from_numpy(flat_pixels(image))
+            return [
+                partial(self._extract, pixels, image, own[rows]) for rows in self._chunks(len(own))
+            ]
+
+        return self._joined(map(jobs, images, boxes))
+
+    def from_pool5(self, images: Iterable[Features]) -> Iterator[dict[str, Features]]:
+        """What `stream` gives for fc6 and fc7, from cached pool5 and with no convolution."""
+        return self._joined(
+            [partial(self._extend, pool5[rows]) for rows in self._chunks(len(pool5))]
+            for pool5 in images
+        )
+
+    def _chunks(self, count: int) -> list[slice]:
+        return _even_slices(count, max(self.batch_size, _REGIONS_A_CHUNK))
+
+    def _joined(self, images: Iterable[list[_Job]]) -> Iterator[dict[str, Features]]:
+        with true_float32():
+            for chunks in run_ahead(images, self.device):
+                yield {layer: Features.join([c[layer] for c in chunks]) for layer in chunks[0]}
+
+    @torch.inference_mode()
+    def _extract(
+        self, pixels: torch.Tensor, image: np.ndarray, boxes: np.ndarray
+    ) -> dict[str, Features]:
+        pixels = pixels.to(self.device)
         direct = {"pool5", *self.layers}.difference(self.backbone.derived)
         parts: dict[str, list[Quantised]] = {layer: [] for layer in direct}
-        for batch in np.array_split(boxes, -(-len(boxes) // self.batch_size)):
-            warped = self.warp(pixels, Windows.of_image(image, batch)).to(self.dtype)
+        for rows in _even_slices(len(boxes), self.batch_size):
+            warped = self.warp(pixels, Windows.of_image(image, boxes[rows])).to(self.dtype)
             for layer, values in self.backbone(warped, direct).items():
                 parts[layer].append(quantise(values.flatten(1)))
         found = {layer: [*map(torch.cat, zip(*batches))] for layer, batches in parts.items()}
         return self._fetched(found | self._derived(found["pool5"]))
 
     @torch.inference_mode()
-    def from_pool5(self, pool5: Features) -> dict[str, Features]:
-        """What a call gives for fc6 and fc7, from one image's cached pool5 and no convolution."""
+    def _extend(self, pool5: Features) -> dict[str, Features]:
         fields = [torch.from_numpy(field).to(self.device) for field in vars(pool5).values()]
         return self._fetched(self._derived(fields))
 
@@ -94,11 +132,19 @@ def quantise(values: torch.Tensor) -> Quantised:
     return ((values - offset[:, None]) / scale[:, None]).round_().to(torch.uint8), scale, offset
 
 
+def _even_slices(count: int, most: int) -> list[slice]:
+    parts = -(-count // most)
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
 def _fold_batch_norm(backbone: Backbone) -> None:
-    """Merge a ResNet's normalisation into its convolutions. Not every other network traces."""
+    """Merge a ResNet's normalisation into its convolutions.
+
+    A ResNet declares its layers in the order in which they run; other networks need not.
+    """
     if type(backbone.net).__name__ == "ResNet":
-        for stage in backbone.net.children():
-            if isinstance(stage, torch.nn.Sequential):
-                for name, block in stage.named_children():
-                    if list(block.children()):
-                        stage.set_submodule(name, fuse(block))
+        for block in list(backbone.net.modules()):
+            for (first, conv), (second, norm) in pairwise(list(block.named_children())):
+                if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                    block.add_module(first, nn.utils.fuse_conv_bn_eval(conv, norm))
+                    block.add_module(second, nn.Identity())

@@ -11,6 +11,7 @@ from ..errors import RcnnError
 from .spec import WarpMode
 
 _CHANNELS = 4  # A padded pixel is one int32, and so one read.
+_PIXELS_IN_CACHE = 60_000  # A CPU blends this many at a time.
 
 
 class Placement(NamedTuple):
@@ -35,6 +36,19 @@ class Windows(NamedTuple):
         count = len(boxes)
         sizes = np.tile(image.shape[1::-1], (count, 1))
         return cls(boxes, np.zeros(count, np.int64), sizes, np.zeros(count, bool))
+
+
+class _Taps(NamedTuple):
+    """For each window: which pixels to blend, in what shares, and what to multiply them by."""
+
+    top: torch.Tensor
+    bottom: torch.Tensor
+    left: torch.Tensor
+    right: torch.Tensor
+    across: torch.Tensor
+    down: torch.Tensor
+    column_gain: torch.Tensor
+    row_gain: torch.Tensor
 
 
 def flat_pixels(image: np.ndarray) -> np.ndarray:
@@ -95,24 +109,22 @@ class Warp:
             return torch.from_numpy(np.ascontiguousarray(array)).to(pixels.device)
 
         origins, strides = windows.origins[:, None], windows.image_sizes[:, :1]
-        top, bottom = (tensor(origins + y[:, 1] * strides)[:, :, None] for y in (low, high))
-        left, right = (tensor(x[:, 0])[:, None] for x in (low, high))
-
-        def corner(row: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
-            taken = pixels.index_select(0, (row + column).view(-1))
-            return taken.view(torch.uint8).view(count, size, size * _CHANNELS).float()
-
-        # Channels stay folded into the rows, since broadcasting over so short an axis is slow.
-        across = tensor(fraction[:, 0].repeat(_CHANNELS, axis=1))[:, None]
-        upper = corner(top, left).lerp_(corner(top, right), across)
-        lower = corner(bottom, left).lerp_(corner(bottom, right), across)
-        warped = upper.lerp_(lower, tensor(fraction[:, 1])[:, :, None])
-
         mean, std = (255 * np.array([*v, 1], np.float32) for v in (self.mean, self.std))
-        gain = (inside[:, 0, :, None] / std).reshape(count, 1, -1)
-        warped.sub_(tensor(np.tile(mean, size))).mul_(tensor(gain))
-        warped = warped.mul_(tensor(inside[:, 1])[:, :, None]).view(count, size, size, _CHANNELS)
-        return warped[..., :3].contiguous().permute(0, 3, 1, 2)
+        # Channels stay folded into the rows, since broadcasting over so short an axis is slow.
+        taps = _Taps(
+            *(tensor(origins + y[:, 1] * strides)[:, :, None] for y in (low, high)),
+            *(tensor(x[:, 0])[:, None] for x in (low, high)),
+            across=tensor(fraction[:, 0].repeat(_CHANNELS, axis=1))[:, None],
+            down=tensor(fraction[:, 1])[:, :, None],
+            column_gain=tensor((inside[:, 0, :, None] / std).reshape(count, 1, -1)),
+            row_gain=tensor(inside[:, 1])[:, :, None],
+        )
+        means = tensor(np.tile(mean, size))
+        warped = torch.empty(count, size, size, 3, device=pixels.device)
+        together = max(1, _PIXELS_IN_CACHE // size**2) if pixels.is_cpu else count
+        for out, *own in zip(*(part.split(together) for part in (warped, *taps))):
+            _blend(pixels, _Taps(*own), means, out)
+        return warped.permute(0, 3, 1, 2)
 
     def pictures(self, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         """What the network sees, as N x size x size x 3 bytes."""
@@ -131,6 +143,20 @@ class Warp:
         high = np.minimum(low + 1, length - 1)
         fraction = (position - low).astype(np.float32)
         return start + low, start + high, fraction, inside.astype(np.float32)
+
+
+def _blend(pixels: torch.Tensor, taps: _Taps, means: torch.Tensor, out: torch.Tensor) -> None:
+    count, size = out.shape[:2]
+
+    def corner(row: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
+        taken = pixels.index_select(0, (row + column).view(-1))
+        return taken.view(torch.uint8).view(count, size, size * _CHANNELS).float()
+
+    upper = corner(taps.top, taps.left).lerp_(corner(taps.top, taps.right), taps.across)
+    lower = corner(taps.bottom, taps.left).lerp_(corner(taps.bottom, taps.right), taps.across)
+    blended = upper.lerp_(lower, taps.down).sub_(means).mul_(taps.column_gain).mul_(taps.row_gain)
+    for channel in range(3):  # One copy of all three would run along the short axis.
+        out[..., channel] = blended[..., channel::_CHANNELS]
 
 
 def _round(values: np.ndarray) -> np.ndarray:

@@ -13,14 +13,13 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from numba import njit, prange
 from torch import nn
+
+from .tiles import LANES, SPAN, Tiling, transform_tiles
 
 # Where the polynomials are evaluated, besides at infinity. More points would cost accuracy.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5, 1.5)
-_SPAN = len(_POINTS) + 1
-_LANES = 64  # channels transformed together; a constant, so that the loops vectorise
-_TILES = 256  # tiles a matrix product: enough to amortise reading the weights
+_TILES = 160  # tiles a matrix product: enough to amortise reading the weights
 
 _scratch = threading.local()
 
@@ -34,11 +33,13 @@ def use_winograd(network: nn.Module, device: torch.device, dtype: torch.dtype) -
 
 
 def _suits(conv: nn.Conv2d) -> bool:
+    shape = conv.kernel_size, conv.padding, conv.stride
+    keeps_size = shape in (((3, 3), (1, 1), (1, 1)), ((5, 5), (2, 2), (1, 1)))
+    is_alexnet_stem = (*shape, conv.in_channels) == ((11, 11), (2, 2), (4, 4), 3)
     return (
-        (conv.kernel_size, conv.padding) in (((3, 3), (1, 1)), ((5, 5), (2, 2)))
-        and conv.stride == conv.dilation == (1, 1)
-        and (conv.groups, conv.padding_mode) == (1, "zeros")
-        and conv.in_channels % _LANES == conv.out_channels % _LANES == 0
+        ((keeps_size and conv.in_channels % LANES == 0) or is_alexnet_stem)
+        and (conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), 1, "zeros")
+        and conv.out_channels % LANES == 0
     )
 
 
@@ -48,15 +49,38 @@ class WinogradConv(nn.Module):
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
         self.weight, self.bias = conv.weight, conv.bias
+        self._stride, self._padding = conv.stride[0], int(conv.padding[0])
         self._frozen: dict[_Plan, torch.Tensor] = {}
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
-        plan = _plan(batch.shape[2], self.weight.shape[2])
+        kernel, stride, padding = self.weight, self._stride, self._padding
+        taps = -(-kernel.shape[2] // stride)
+        sides = [(side + 2 * padding - kernel.shape[2]) // stride + 1 for side in batch.shape[2:]]
+        if stride > 1:
+            batch = _space_to_depth(batch, stride, padding, *(side + taps - 1 for side in sides))
+            kernel, padding = _space_to_depth(kernel, stride, 0, taps, taps), 0
+        plan = _plan(sides[0], taps)
         if not torch.is_inference_mode_enabled():
-            return cast(torch.Tensor, _Trainable.apply(batch, self.weight, self.bias, plan))
+            return cast(torch.Tensor, _Trainable.apply(batch, kernel, self.bias, plan, padding))
         if plan not in self._frozen:
-            self._frozen[plan] = plan.transform(self.weight)
-        return plan.convolve(batch, self._frozen[plan], self.bias)
+            self._frozen[plan] = plan.transform(kernel)
+        return plan.convolve(batch, self._frozen[plan], self.bias, padding)
+
+
+def _space_to_depth(
+    maps: torch.Tensor, stride: int, padding: int, rows: int, columns: int
+) -> torch.Tensor:
+    """Each square of stride x stride pixels becomes one pixel, with zeros to fill its lanes.
+
+    Done to both input and kernel, it turns a strided convolution into a plain one.
+    """
+    count, channels, height, width = maps.shape
+    margins = padding, columns * stride - width - padding, padding, rows * stride - height - padding
+    padded = nn.functional.pad(maps, margins).permute(0, 2, 3, 1)
+    squares = padded.reshape(count, rows, stride, columns, stride * channels).transpose(2, 3)
+    deep = maps.new_zeros(count, rows, columns, stride, LANES // stride)
+    deep[..., : stride * channels] = squares
+    return deep.flatten(3).permute(0, 3, 1, 2)
 
 
 class _Trainable(torch.autograd.Function):
@@ -67,27 +91,27 @@ class _Trainable(torch.autograd.Function):
         kernel: torch.Tensor,
         bias: torch.Tensor | None,
         plan: "_Plan",
+        padding: int,
     ) -> torch.Tensor:
         ctx.save_for_backward(batch, kernel)
-        ctx.plan, ctx.has_bias = plan, bias is not None
-        return plan.convolve(batch, plan.transform(kernel), bias)
+        ctx.plan, ctx.padding, ctx.has_bias = plan, padding, bias is not None
+        return plan.convolve(batch, plan.transform(kernel), bias, padding)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (batch, kernel), (gradient,), plan = ctx.saved_tensors, gradients, ctx.plan
-        backwards = plan.transform(kernel.flip(2, 3).transpose(0, 1))
-        return (
-            plan.convolve(gradient, backwards, None),
-            plan.kernel_gradient(batch, gradient),
-            gradient.sum((0, 2, 3)) if ctx.has_bias else None,
-            None,
-        )
+        by_batch = None
+        if ctx.needs_input_grad[0]:
+            backwards = plan.transform(kernel.flip(2, 3).transpose(0, 1))
+            by_batch = plan.convolve(gradient, backwards, None, plan.taps - 1 - ctx.padding)
+        by_bias = gradient.sum((0, 2, 3)) if ctx.has_bias else None
+        return by_batch, plan.kernel_gradient(batch, gradient, ctx.padding), by_bias, None, None
 
 
 @cache
 def _plan(side: int, taps: int) -> "_Plan":
     """The tile size that covers `side` in the fewest products."""
-    sizes = range(2, _SPAN - taps + 2)
+    sizes = range(2, SPAN - taps + 2)
     return _Plan(min(sizes, key=lambda step: -(-side // step) * (step + taps - 1)), taps)
 
 
@@ -111,39 +135,52 @@ class _Plan:
         return torch.tensordot(self.kernel, kernel.detach().permute(2, 3, 1, 0).flatten(0, 1), 1)
 
     def convolve(
-        self, batch: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None
+        self, batch: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None, padding: int
     ) -> torch.Tensor:
-        source, threads, channels = _pixels(batch), torch.get_num_threads(), weights.shape[2]
+        source, channels = _pixels(batch), weights.shape[2]
         shift = np.zeros(channels, np.float32) if bias is None else bias.detach().numpy()
-        shape = len(batch), channels, *batch.shape[2:]
-        result = torch.empty(shape, memory_format=torch.channels_last)
-        for first, spread, products in self._blocks(batch, channels):
-            _spread(source, self.inward, self.step, first, spread.numpy(), threads, self.span)
+        sides = (side + 2 * padding + 1 - self.taps for side in batch.shape[2:])
+        result = torch.empty((len(batch), channels, *sides), memory_format=torch.channels_last)
+        for tiling, spread, products in self._blocks(batch, result, padding):
+            self._tiles(source, spread, self.inward, None, tiling)
             torch.bmm(spread, weights, out=products)
-            _gather(
-                products.numpy(), self.outward, shift, first, _pixels(result), threads, self.span
-            )
+            self._tiles(_pixels(result), products, self.outward, shift, tiling)
         return result
 
-    def kernel_gradient(self, batch: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+    def kernel_gradient(
+        self, batch: torch.Tensor, gradient: torch.Tensor, padding: int
+    ) -> torch.Tensor:
         """The steps of `convolve`, transposed."""
-        source, errors, threads = _pixels(batch), _pixels(gradient), torch.get_num_threads()
-        # Zero columns for the border let `_spread` read a tile of outputs as it reads inputs.
-        back = np.ascontiguousarray(np.pad(self.outward.T, ((0, 0), (self.taps // 2,) * 2)))
+        source, errors = _pixels(batch), _pixels(gradient)
+        # With zero columns for the border, a tile of outputs is read as one of inputs is.
+        border = padding, self.taps - 1 - padding
+        back = np.ascontiguousarray(np.pad(self.outward.T, ((0, 0), border)))
         total = torch.zeros(len(self.kernel), batch.shape[1], gradient.shape[1])
-        for first, spread, products in self._blocks(batch, gradient.shape[1]):
-            _spread(source, self.inward, self.step, first, spread.numpy(), threads, self.span)
-            _spread(errors, back, self.step, first, products.numpy(), threads, self.span)
+        for tiling, spread, products in self._blocks(batch, gradient, padding):
+            self._tiles(source, spread, self.inward, None, tiling)
+            self._tiles(errors, products, back, None, tiling)
             total.baddbmm_(spread.transpose(1, 2), products)
         taps = torch.tensordot(self.kernel.T, total, 1)
         return taps.unflatten(0, (self.taps, self.taps)).permute(3, 2, 0, 1)
 
+    def _tiles(
+        self,
+        pixels: np.ndarray,
+        tiles: torch.Tensor,
+        matrix: np.ndarray,
+        bias: np.ndarray | None,
+        tiling: Tiling,
+    ) -> None:
+        threads = torch.get_num_threads()
+        transform_tiles(pixels, tiles.numpy(), matrix, bias, tiling, self.span, threads)
+
     def _blocks(
-        self, batch: torch.Tensor, channels_out: int
-    ) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
-        """Each block's first tile, and room for its points x tiles x channels, in and out."""
-        count, channels_in, height, width = batch.shape
-        total = count * -(-height // self.step) * -(-width // self.step)
+        self, batch: torch.Tensor, result: torch.Tensor, padding: int
+    ) -> Iterator[tuple[Tiling, torch.Tensor, torch.Tensor]]:
+        """Each block's tiles, and room for their points x tiles x channels, in and out."""
+        channels_in, channels_out = batch.shape[1], result.shape[1]
+        down, across = (-(-side // self.step) for side in result.shape[2:])
+        total = len(batch) * down * across
         blocks, points = -(-total // _TILES), len(self.kernel)
         # One allocation is reused: fresh ones this large cost a page fault for every page.
         needed = points * _TILES * (channels_in + channels_out)
@@ -153,107 +190,9 @@ class _Plan:
             sizes = [points * (end - first) * channels for channels in (channels_in, channels_out)]
             parts = torch.from_numpy(_scratch.memory[: sum(sizes)]).split(sizes)
             spread, products = (part.view(points, end - first, -1) for part in parts)
-            yield first, spread, products
+            yield Tiling(first, down, across, self.step, padding), spread, products
 
 
 def _pixels(batch: torch.Tensor) -> np.ndarray:
     """Images x height x width x channels; no copy, if the batch has its channels last."""
     return batch.detach().permute(0, 2, 3, 1).contiguous().numpy()
-
-
-@njit(cache=True, inline="always")
-def _cell(tile: np.ndarray, row: int, column: int) -> np.ndarray:
-    return tile[(row * _SPAN + column) * _LANES :]
-
-
-@njit(cache=True, inline="always")
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for lane in range(_LANES):  # Slice assignment is several times slower.
-        target[lane] = source[lane]
-
-
-@njit(cache=True, inline="always")
-def _corner(tile: int, height: int, width: int, step: int) -> tuple[int, int, int]:
-    """The image, top row and left column of an output tile."""
-    down, across = -(-height // step), -(-width // step)
-    return tile // (down * across), tile // across % down * step, tile % across * step
-
-
-@njit(cache=True, fastmath=True)
-def _mix(
-    matrix: np.ndarray, source: np.ndarray, target: np.ndarray, columns: int, span: tuple[int, ...]
-) -> None:
-    """target = (matrix @ source).T in every lane. Twice over, that transforms both axes."""
-    for column in range(columns):
-        values = _cell(source, 0, column)
-        for row in range(len(matrix)):
-            weights, out = matrix[row], _cell(target, column, row)
-            for lane in range(_LANES):
-                total = np.float32(0)
-                for k in range(len(span)):
-                    total += weights[k] * values[k * _SPAN * _LANES + lane]
-                out[lane] = total
-
-
-@njit(cache=True, fastmath=True, parallel=True)
-def _spread(
-    source: np.ndarray,
-    inward: np.ndarray,
-    step: int,
-    first: int,
-    out: np.ndarray,
-    threads: int,
-    span: tuple[int, ...],
-) -> None:
-    _, height, width, channels = source.shape
-    tiles, padding = out.shape[1], (len(span) - step) // 2
-    nothing = np.zeros(_LANES, np.float32)
-    for thread in prange(threads):
-        tile = np.empty(_SPAN * _SPAN * _LANES, np.float32)
-        half_done = np.empty_like(tile)
-        for index in range(tiles * thread // threads, tiles * (thread + 1) // threads):
-            image, top, left = _corner(first + index, height, width, step)
-            for lane in range(0, channels, _LANES):
-                for i in range(len(span)):
-                    for j in range(len(span)):
-                        y, x = top + i - padding, left + j - padding
-                        if 0 <= y < height and 0 <= x < width:
-                            _copy(source[image, y, x, lane:], _cell(tile, i, j))
-                        else:
-                            _copy(nothing, _cell(tile, i, j))
-                _mix(inward, tile, half_done, len(span), span)
-                _mix(inward, half_done, tile, len(span), span)
-                for i in range(len(span)):
-                    for j in range(len(span)):
-                        _copy(_cell(tile, i, j), out[i * len(span) + j, index, lane:])
-
-
-@njit(cache=True, fastmath=True, parallel=True)
-def _gather(
-    products: np.ndarray,
-    outward: np.ndarray,
-    shift: np.ndarray,
-    first: int,
-    out: np.ndarray,
-    threads: int,
-    span: tuple[int, ...],
-) -> None:
-    _, height, width, channels = out.shape
-    tiles, step = products.shape[1], len(outward)
-    for thread in prange(threads):
-        tile = np.empty(_SPAN * _SPAN * _LANES, np.float32)
-        half_done = np.empty_like(tile)
-        for index in range(tiles * thread // threads, tiles * (thread + 1) // threads):
-            image, top, left = _corner(first + index, height, width, step)
-            for lane in range(0, channels, _LANES):
-                for i in range(len(span)):
-                    for j in range(len(span)):
-                        _copy(products[i * len(span) + j, index, lane:], _cell(tile, i, j))
-                _mix(outward, tile, half_done, len(span), span)
-                _mix(outward, half_done, tile, step, span)
-                shifts = shift[lane:]
-                for i in range(min(step, height - top)):
-                    for j in range(min(step, width - left)):
-                        values, pixel = _cell(tile, i, j), out[image, top + i, left + j, lane:]
-                        for k in range(_LANES):
-                            pixel[k] = values[k] + shifts[k]

@@ -19,13 +19,14 @@ IMAGE, BOXES = np.array(picture(100, 100)), random_boxes(np.random.default_rng(0
 
 
 @pytest.mark.parametrize(
-    ("taps", "height", "width"), [(3, 13, 13), (3, 1, 2), (3, 40, 33), (5, 27, 27)]
+    ("taps", "height", "width"),
+    [(3, 13, 13), (3, 1, 2), (3, 40, 33), (5, 27, 27), (11, 227, 227), (11, 66, 45)],
 )
 def test_winograd_equals_the_direct_convolution_and_its_gradients(taps, height, width):
     torch.manual_seed(0)
-    conv = nn.Conv2d(64, 128, taps, padding=taps // 2)
-    batch = torch.randn(9, 64, height, width, requires_grad=True)
-    errors = torch.randn(9, 128, height, width)
+    conv = nn.Conv2d(3, 64, 11, 4, 2) if taps == 11 else nn.Conv2d(64, 128, taps, 1, taps // 2)
+    batch = torch.randn(9, conv.in_channels, height, width, requires_grad=True)
+    errors = torch.randn_like(conv(batch))
 
     def results(module):
         with torch.inference_mode():
@@ -89,8 +90,26 @@ def test_features_equal_the_librarys_own(tmp_path, name, size, make, widths):
     expected = _classifier_input(model, batch)
     assert (found["pool5"].width, found["fc7"].width) == widths
     assert abs(found["fc7"].decode() - expected).max() < np.ptp(expected) / 200
-    for layer, rows in extractor.from_pool5(found["pool5"]).items():
+    [derived] = extractor.from_pool5([found["pool5"]])
+    for layer, rows in derived.items():
         np.testing.assert_equal(vars(rows), vars(found[layer]))
+
+
+def test_features_depend_neither_on_threads_nor_on_other_images():
+    torch.manual_seed(0)
+    weights = as_arrays(torchvision.models.alexnet().features.state_dict(prefix="features."))
+    extractor = Extractor(NetworkSpec("alexnet", 67, 4, "warp", "auto"), weights, ["pool5"], "cpu")
+    rng, threads = np.random.default_rng(0), torch.get_num_threads()
+    images = [np.array(picture(100, 100, seed)) for seed in range(4)]
+    boxes = [random_boxes(rng, count) for count in (150, 1, 64, 65)]
+    streamed = list(extractor.stream(images, boxes))
+    assert torch.get_num_threads() == threads
+    torch.set_num_threads(1)
+    try:
+        for image, own, found in zip(images, boxes, streamed, strict=True):
+            np.testing.assert_equal(vars(found["pool5"]), vars(extractor(image, own)["pool5"]))
+    finally:
+        torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize(("side", "cells"), [(4, 3), (7, 2), (1, 6), (9, 3)])

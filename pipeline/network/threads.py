@@ -1,0 +1,40 @@
+"""Keeping a device busy from several threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+# On CUDA, one thread prepares while the other waits for results. MPS allows only one.
+_THREADS = {"cuda": 2, "mps": 1}
+
+
+def run_ahead(groups: Iterable[list[Callable[[], T]]], device: torch.device) -> Iterator[list[T]]:
+    """Each group's results in turn, while the threads work on the next groups.
+
+    On a CPU, each core takes whole jobs. That is faster than sharing every operation among them,
+    and results do not depend on how many there are.
+    """
+    cores = torch.get_num_threads()
+    threads = _THREADS.get(device.type, cores)
+    pool = ThreadPoolExecutor(threads, initializer=_use_one_core)
+    started: deque[list[Future[T]]] = deque()
+    try:
+        for jobs in groups:
+            started.append([pool.submit(job) for job in jobs])
+            while sum(map(len, started)) - len(started[0]) >= 2 * threads:
+                yield [job.result() for job in started.popleft()]
+        while started:
+            yield [job.result() for job in started.popleft()]
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)  # Threads that start later copy the last setting made.
+
+
+def _use_one_core() -> None:
+    torch.get_num_threads()  # A thread's first call copies the setting, and would undo ours.
+    torch.set_num_threads(1)
