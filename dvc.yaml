@@ -43,6 +43,7 @@ stages:
     - pipeline/scoring/matching.py
     - pipeline/scoring/precision.py
     - pipeline/search/budget.py
+    - pipeline/search/edges.py
     - pipeline/search/grouping.py
     - pipeline/search/imported.py
     - pipeline/search/segmentation.py
@@ -72,6 +73,8 @@ stages:
     - pipeline/network/pretrained.py
     - pipeline/network/sampling.py
     - pipeline/network/spec.py
+    - pipeline/network/threads.py
+    - pipeline/network/tiles.py
     - pipeline/network/warp.py
     - pipeline/network/winograd.py
     - pipeline/regions.py
@@ -101,9 +104,12 @@ stages:
     - pipeline/network/devices.py
     - pipeline/network/extractor.py
     - pipeline/network/spec.py
+    - pipeline/network/threads.py
+    - pipeline/network/tiles.py
     - pipeline/network/warp.py
     - pipeline/network/winograd.py
     - pipeline/regions.py
+    - stages/extraction.py
     - stages/features.py
     - stages/inputs.py
     - stages/previews.py

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..pipeline.errors import RcnnError
-from . import detection, research, workspace
+from . import detection, research, speed, workspace
 from .terminal import complain, show_logs
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 for command in (
     *(workspace.demo, workspace.init, workspace.run, workspace.status, workspace.clean),
-    *(research.ablate, research.table, research.evaluate, research.units, research.bench),
+    *(research.ablate, research.table, research.evaluate, research.units, speed.bench),
     *(detection.detect, workspace.scenes),
 ):
     app.command()(command)

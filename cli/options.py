@@ -16,20 +16,27 @@ Settings = Annotated[
 ]
 Device = Annotated[
     str | None,
-    Option(envvar="RCNN_DEVICE", help="cuda, cuda:1, mps or cpu. Default: the best there is."),
+    Option(envvar="RCNN_DEVICE", help="cuda, cuda:1, mps or cpu. Default: every GPU, or the CPU."),
 ]
 Workers = Annotated[
     int | None,
-    Option(envvar="RCNN_WORKERS", min=1, help="Cores for proposals and SVMs. Default: all."),
+    Option(envvar="RCNN_WORKERS", min=1, help="Cores for all but the network. Default: all."),
+]
+Scheduler = Annotated[
+    str | None,
+    Option(envvar="RCNN_SCHEDULER", metavar="ADDRESS", help="Spread the work over a Dask cluster."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
 
 
 def workspace_at(
-    folder: Path, device: str | None = None, workers: int | None = None
+    folder: Path,
+    device: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> "Workspace":
     from ..experiments.workspaces import open_workspace
-    from ..stages.run import Machine
+    from ..stages.machine import Machine
     from .terminal import track
 
-    return open_workspace(folder, Machine(device, workers, track))
+    return open_workspace(folder, Machine(device, workers, track, scheduler))

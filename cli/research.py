@@ -1,4 +1,4 @@
-"""Commands that ask questions of results: ablations, the layer study, reports, speed."""
+"""Commands that ask questions of results: ablations, the layer study, and reports."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from ..pipeline.errors import RcnnError, listed
-from .options import HERE, Device, Folder, Json, Workers, workspace_at
+from .options import HERE, Device, Folder, Json, Scheduler, Workers, workspace_at
 from .terminal import complain, err, out, show_table
 
 
@@ -23,13 +22,15 @@ def ablate(
     folder: Folder = HERE,
     device: Device = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Vary parameters; choose on validation images, with test scores beside."""
     from ..experiments import studies
     from ..experiments.reports.study_page import describe, study_notes
     from ..experiments.reports.tables import percent, span
 
-    study, written = studies.ablate(workspace_at(folder, device, workers), specs or (), grid=grid)
+    workspace = workspace_at(folder, device, workers, scheduler)
+    study, written = studies.ablate(workspace, specs or (), grid=grid)
     rows = [
         (
             describe(point.changes),
@@ -45,13 +46,18 @@ def ablate(
         out.print(line)
 
 
-def table(folder: Folder = HERE, device: Device = None, workers: Workers = None) -> None:
+def table(
+    folder: Folder = HERE,
+    device: Device = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
     """Make the paper's table: each layer, with and without fine-tuning."""
     from ..experiments import studies
     from ..experiments.reports.layer_page import layer_notes
     from ..experiments.reports.tables import percent
 
-    study, written = studies.table(workspace_at(folder, device, workers))
+    study, written = studies.table(workspace_at(folder, device, workers, scheduler))
     rows = [(r.name, percent(r.map), percent(r.paper[-1] if r.paper else None)) for r in study.rows]
     show_table(("layer", "mAP", f"paper ({study.paper_network})"), rows)
     for line in (*layer_notes(study), f"By class: {written / 'report.html'}"):
@@ -110,27 +116,3 @@ def units(
 
     for file in studies.picture_units(workspace_at(folder, device), channels, cell):
         out.print(file)
-
-
-def bench(
-    names: Annotated[
-        list[str] | None, Argument(metavar="[search | mining]...", help="Default: all.")
-    ] = None,
-    images: Annotated[int, Option(min=1, help="How many of the workspace's images.")] = 100,
-    folder: Folder = HERE,
-    device: Device = None,
-) -> None:
-    """Time stages beside their baselines, on one core."""
-    from ..experiments.benchmarks import BENCHMARKS
-
-    if unknown := sorted(set(names or ()) - BENCHMARKS.keys()):
-        raise RcnnError(f"{listed(unknown)}: the benchmarks are {listed(list(BENCHMARKS))}")
-    workspace = workspace_at(folder, device)
-    with workspace.exclusive():
-        timings = [BENCHMARKS[name](workspace.run, images) for name in names or BENCHMARKS]
-    for each in timings:
-        spread = " ({:.1f}x to {:.1f}x)".format(*each.spread) if len(each.ours) > 1 else ""
-        out.print(
-            f"{each.work}: {each.ours.sum():.2f} s, against {each.theirs.sum():.2f} s for "
-            f"{each.baseline}: {each.ratio:.1f}x{spread}"
-        )

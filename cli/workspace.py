@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from ..experiments.provenance import DEMO_IMAGES, provenance
 from ..pipeline.errors import RcnnError
-from .options import HERE, Device, Folder, Settings, Workers, workspace_at
+from .options import HERE, Device, Folder, Scheduler, Settings, Workers, workspace_at
 from .terminal import out, show_table
 
 if TYPE_CHECKING:
@@ -56,11 +56,12 @@ def run(
     folder: Folder = HERE,
     device: Device = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run everything up to STAGE that is out of date."""
     from ..experiments.workspaces import run_workspace
 
-    workspace = workspace_at(folder, device, workers)
+    workspace = workspace_at(folder, device, workers, scheduler)
     if not run_workspace(workspace, stage):
         out.print("Nothing to compute: all is up to date.")
     if stage in (None, "evaluate", "report"):

@@ -13,9 +13,9 @@ from ..pipeline.datasets.files import dataset_folder
 from ..pipeline.errors import RcnnError
 from ..stages.dvc_file import refresh_dvc_file, write_dvc_file
 from ..stages.graph import STAGES, Stage
+from ..stages.machine import Machine
 from ..stages.params import Params
 from ..stages.params_file import read_params, yaml_text
-from ..stages.run import Machine
 from ..stages.workspace import LOCK, Workspace
 from .presets import preset
 from .provenance import DEMO_IMAGES

@@ -73,9 +73,21 @@ def survivors(ranked: np.ndarray, threshold: float) -> np.ndarray:
     return _suppress(np.ascontiguousarray(ranked, np.float64), float(threshold))
 
 
-def best_first(scores: np.ndarray) -> np.ndarray:
-    """Indices by falling score along the last axis; of equal scores the later comes first."""
-    return np.argsort(scores, axis=-1, kind="stable")[..., ::-1]
+def best_of_each(scores: np.ndarray, most: int) -> np.ndarray:
+    """Indices of each row's `most` highest scores, best first; of equal scores, the later first."""
+    most = min(most, scores.shape[1])
+    if not most:
+        return np.empty((len(scores), 0), np.int64)
+    return _ranked(scores, np.partition(scores, -most, axis=1)[:, -most].copy(), most)
+
+
+@njit(cache=True, nogil=True)
+def _ranked(scores: np.ndarray, lowest: np.ndarray, most: int) -> np.ndarray:
+    best = np.empty((len(scores), most), np.int64)
+    for row in range(len(scores)):
+        entries = np.flatnonzero(~(scores[row] < lowest[row]))  # NaN ranks highest, as in numpy.
+        best[row] = entries[np.argsort(scores[row][entries], kind="mergesort")[::-1][:most]]
+    return best
 
 
 def nms(boxes: ArrayLike, scores: ArrayLike, threshold: float = 0.3) -> np.ndarray:
@@ -84,8 +96,8 @@ def nms(boxes: ArrayLike, scores: ArrayLike, threshold: float = 0.3) -> np.ndarr
     A box goes when its IoU with a better, kept box is strictly above `threshold`.
     Of equal scores the later entry wins, as in the original.
     """
-    boxes, scores = as_boxes(boxes), np.asarray(scores)
+    boxes, scores = as_boxes(boxes), np.asarray(scores, np.float64)
     if scores.shape != (len(boxes),):
         raise ValueError(f"{len(boxes)} boxes need as many scores, not shape {scores.shape}")
-    order = best_first(scores)
+    [order] = best_of_each(scores[None], len(scores))
     return order[survivors(boxes[order][None], threshold)[0]]

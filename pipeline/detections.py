@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .boxes import best_first, clip, survivors
-from .regression import decode
+from .boxes import best_of_each, clip, survivors
+from .features import Features
+from .regression import Regressor, decode
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,14 @@ class Candidates:
     """One image's best `most` regions for each class, taken before NMS as in the original."""
 
     def __init__(self, scores: np.ndarray, boxes: np.ndarray, most: int) -> None:
-        self.rows = best_first(scores)[:, :most]
+        self.rows = best_of_each(scores, most)
         self.scores = np.take_along_axis(scores, self.rows, axis=1)
         self.boxes = boxes.astype(np.float32)[self.rows]
 
-    def regressed(self, offsets: np.ndarray, width: int, height: int) -> np.ndarray:
-        own = np.take_along_axis(offsets, self.rows[..., None], axis=1)
-        return clip(decode(self.boxes, own), width, height)
+    def regressed(
+        self, regressor: Regressor, pool5: Features, width: int, height: int
+    ) -> np.ndarray:
+        return clip(decode(self.boxes, regressor(pool5, self.rows)), width, height)
 
     def suppressed(self, boxes: np.ndarray, nms_iou: float, image: int = 0) -> Detections:
         """What NMS leaves, by class and then best first. `boxes` is `self.boxes` or `regressed`."""
@@ -60,9 +62,9 @@ class DatasetCap:
         self._parts = [np.full((classes, quota), -np.inf, np.float32)]
         self._waiting = 0
 
-    def observe(self, candidates: Candidates) -> None:
-        self._parts.append(candidates.scores)
-        self._waiting += candidates.scores.shape[1]
+    def observe(self, candidate_scores: np.ndarray) -> None:
+        self._parts.append(candidate_scores)
+        self._waiting += candidate_scores.shape[1]
         if self._waiting > self._quota:
             self._best()
 

@@ -66,9 +66,9 @@ class Detector:
             return []
         features = self._extractor(image, boxes)
         scores = model.scorer(features[model.layer].decode())
-        offsets = model.regressor(features["pool5"].decode())
         candidates = Candidates(scores, boxes, model.max_per_image)
-        found = candidates.suppressed(candidates.regressed(offsets, width, height), model.nms_iou)
+        moved = candidates.regressed(model.regressor, features["pool5"], width, height)
+        found = candidates.suppressed(moved, model.nms_iou)
 
         found = found[found.scores >= (self.threshold if threshold is None else threshold)]
         found = found[np.argsort(-found.scores, kind="stable")]

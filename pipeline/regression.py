@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 from scipy import linalg
 
 from .features import Features
@@ -44,10 +45,26 @@ class Regressor(NamedTuple):
     weights: np.ndarray  # classes x 4 x width
     bias: np.ndarray  # classes x 4
 
-    def __call__(self, pool5: np.ndarray) -> np.ndarray:
-        """Classes x regions x 4 offsets."""
-        products = self.weights.reshape(-1, pool5.shape[1]) @ pool5.T
-        return products.reshape(len(self.bias), 4, -1).transpose(0, 2, 1) + self.bias[:, None]
+    def __call__(self, pool5: Features, rows: np.ndarray) -> np.ndarray:
+        """Classes x N x 4 offsets, for each class's own N `rows`: few of all the regions."""
+        products = _products(self.weights, pool5.codes, rows) * pool5.scale[rows][..., None]
+        if pool5.offset.any():
+            products += pool5.offset[rows][..., None] * self.weights.sum(axis=2)[:, None]
+        return products + self.bias[:, None]
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _products(weights: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    products = np.empty((*rows.shape, 4), np.float32)
+    for label, place in np.ndindex(rows.shape):
+        own, row = weights[label], codes[rows[label, place]]
+        dx = dy = dw = dh = np.float32(0)
+        for i in range(len(row)):
+            value = np.float32(row[i])
+            dx, dy = dx + own[0, i] * value, dy + own[1, i] * value
+            dw, dh = dw + own[2, i] * value, dh + own[3, i] * value
+        products[label, place] = dx, dy, dw, dh
+    return products
 
 
 def train_regressor(

@@ -1,13 +1,21 @@
 """Building what is not in the store yet."""
 
 import logging
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from ..cache.store import Lost
 from .graph import Stage
+from .machine import Machine
 from .run import Run
+from .tasks import carry_out, own_device
+
+_one_at_a_time = threading.Lock()  # Training sets seeds and thread limits for the whole process.
 
 log = logging.getLogger(__name__)
 
@@ -50,15 +58,35 @@ def _build_stage(stage: Stage, runs: Sequence[Run]) -> bool:
             groups[run.key(stage.shares or stage.name)].append(run)
 
     began = time.perf_counter()
-    for group in groups.values():
-        started = time.perf_counter()
-        results = stage.module.build(group) if stage.shares else [stage.module.build(group[0])]
-        seconds = time.perf_counter() - started
-        for run, result in zip(group, results, strict=True):
-            result.meta = {"shards": [], "seconds": seconds / len(group)} | result.meta
-            run.store.save(run.name(stage.name), result)
-            run.store.path(run.plan_name(stage.name)).unlink(missing_ok=True)
-            run.memo.pop(run.name(stage.name), None)
+    cluster, waiting = runs[0].machine.cluster, sum(map(len, groups.values()))
+    if cluster and stage.spreads_variants and waiting > 1:
+        workers = max(1, cluster.workers)
+        parts = [group[i::workers] for group in groups.values() for i in range(workers)]
+        tasks = [partial(_build_as_worker, stage, part) for part in parts if part]
+        for _ in runs[0].machine.track(carry_out(runs[0], tasks), waiting, stage.name):
+            pass
+    else:
+        for group in groups.values():
+            _build_group(stage, group)
+    for run in chain.from_iterable(groups.values()):
+        run.memo.pop(run.name(stage.name), None)
     if groups:
         log.info("%s: done in %.1f s", stage.name, time.perf_counter() - began)
     return bool(groups)
+
+
+def _build_group(stage: Stage, group: list[Run]) -> None:
+    started = time.perf_counter()
+    results = stage.module.build(group) if stage.shares else [stage.module.build(group[0])]
+    seconds = time.perf_counter() - started
+    for run, result in zip(group, results, strict=True):
+        result.meta = {"shards": [], "seconds": seconds / len(group)} | result.meta
+        run.store.save(run.name(stage.name), result)
+        run.store.path(run.plan_name(stage.name)).unlink(missing_ok=True)
+
+
+def _build_as_worker(stage: Stage, group: list[Run]) -> list[str]:
+    shared = replace(group[0], machine=Machine(own_device()))
+    with _one_at_a_time:
+        _build_group(stage, [replace(shared, params=run.params) for run in group])
+    return [stage.name for _ in group]

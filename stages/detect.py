@@ -1,6 +1,9 @@
 """Detect objects in the scored images, with and without box regression."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +16,13 @@ from ..pipeline.regression import Regressor
 from ..pipeline.scorer import Scorer
 from ..pipeline.scoring.matching import Matches, Truth
 from ..pipeline.scoring.threshold import display_threshold
-from .inputs import read_network, read_regions
+from .inputs import FeatureShard, feature_shards, read_network
 from .run import Run
+from .tasks import carry_out
 
 _IMAGES_FOR_THE_THRESHOLD = 100
+_SHARDS_TO_REPAY_A_PROCESS = 60
+_KINDS = "plain", "regressed"
 
 
 def build(runs: Sequence[Run]) -> list[Artefact]:
@@ -25,7 +31,7 @@ def build(runs: Sequence[Run]) -> list[Artefact]:
         Artefact(
             {f"{kind}.{name}": array for kind in found for name, array in vars(found[kind]).items()}
         )
-        for found in _detect([_Job(run, run.scored_samples) for run in runs])
+        for found in _detect(runs, [run.scored_samples for run in runs])
     ]
 
 
@@ -42,59 +48,87 @@ def read_detections(run: Run, kind: str = "regressed") -> Detections:
     return Detections(*(arrays[f"{kind}.{name}"] for name in Detections.__dataclass_fields__))
 
 
-class _Job:
-    """One run's way through some images."""
+class _Job(NamedTuple):
+    """One run's part in a task. The scorer and the regressor go by their names in the store."""
 
-    def __init__(self, run: Run, samples: list[Sample]) -> None:
-        self.run, self.samples, self.settings = run, samples, run.params.detect
-        self.places = {sample.id: place for place, sample in enumerate(samples)}
-        self.scorer = Scorer(**run.result("svm").arrays)
-        self.regressor = Regressor(**run.result("regression").arrays)
-        self.cap = DatasetCap(len(run.dataset.classes), self.settings.mean_per_image * len(samples))
-        self.found: dict[str, list[Detections]] = {"plain": [], "regressed": []}
-
-    def add(
-        self, sample: Sample, boxes: np.ndarray, scores: np.ndarray, offsets: np.ndarray
-    ) -> None:
-        candidates = Candidates(scores, boxes, self.settings.max_per_image)
-        self.cap.observe(candidates)
-        moved = candidates.regressed(offsets, sample.width, sample.height)
-        for kind, own in (("plain", candidates.boxes), ("regressed", moved)):
-            kept = candidates.suppressed(own, self.settings.nms_iou, self.places[sample.id])
-            self.found[kind].append(kept)
+    scorer: str
+    regressor: str
+    max_per_image: int
+    nms_iou: float
+    places: dict[str, int]  # of the run's images, by id
 
 
-def _detect(jobs: list[_Job]) -> list[dict[str, Detections]]:
-    first = jobs[0].run
-    layer = first.params.features.layer
-    samples = list({sample.id: sample for job in jobs for sample in job.samples}.values())
-    images = read_regions(first, samples, {"pool5", layer})
-    for regions in first.machine.track(images, len(samples), "detect"):
-        sample, boxes, features, _ = regions.proposals_only()
-        values = {name: rows.decode() for name, rows in features.items()}
-        products = {}  # by fingerprint, since variants often share a scorer or a regressor
-        for job in jobs:
-            if sample.id in job.places:
-                scorer, regressor = job.run.key("svm"), job.run.key("regression")
-                if scorer not in products:
-                    products[scorer] = job.scorer(values[layer])
-                if regressor not in products:
-                    products[regressor] = job.regressor(values["pool5"])
-                job.add(sample, boxes, products[scorer], products[regressor])
-    return [
-        {kind: job.cap.apply(Detections.join(parts)) for kind, parts in job.found.items()}
-        for job in jobs
+class _Found(NamedTuple):
+    """What one job finds in one image."""
+
+    job: int
+    place: int
+    candidate_scores: np.ndarray
+    detections: dict[str, Detections]  # by kind
+
+
+def _detect(runs: Sequence[Run], samples: list[list[Sample]]) -> list[dict[str, Detections]]:
+    """Each run's detections in its own `samples`."""
+    first, layer = runs[0], runs[0].params.features.layer
+    places = [{sample.id: place for place, sample in enumerate(own)} for own in samples]
+    every = {sample.id: sample for own in samples for sample in own}
+    tasks = []
+    for shard in feature_shards(first, list(every.values()), {"pool5", layer}):
+        ids = [sample.id for _, sample, _ in shard.images]
+        jobs = [
+            _Job(
+                run.name("svm"),
+                run.name("regression"),
+                run.params.detect.max_per_image,
+                run.params.detect.nms_iou,
+                {id: own[id] for id in ids if id in own},
+            )
+            for run, own in zip(runs, places)
+        ]
+        tasks.append(partial(_detect_in, shard, layer, jobs))
+
+    caps = [
+        DatasetCap(len(run.dataset.classes), run.params.detect.mean_per_image * len(own))
+        for run, own in zip(runs, samples)
     ]
+    parts: list[dict[int, dict[str, Detections]]] = [{} for _ in runs]
+    images = carry_out(first, tasks, processes=len(tasks) // _SHARDS_TO_REPAY_A_PROCESS)
+    for found in chain.from_iterable(first.machine.track(images, len(every), "detect")):
+        caps[found.job].observe(found.candidate_scores)
+        parts[found.job][found.place] = found.detections
+    return [
+        {kind: cap.apply(Detections.join([own[i][kind] for i in sorted(own)])) for kind in _KINDS}
+        for cap, own in zip(caps, parts)
+    ]
+
+
+def _detect_in(shard: FeatureShard, layer: str, jobs: list[_Job]) -> Iterator[list[_Found]]:
+    load = cache(shard.store.load)
+    for regions in shard.read():
+        sample, boxes, features, _ = regions.proposals_only()
+        values, scores, found = features[layer].decode(), {}, []
+        for index, job in enumerate(jobs):
+            if (place := job.places.get(sample.id)) is None:
+                continue
+            if job.scorer not in scores:  # Variants often share one.
+                scores[job.scorer] = Scorer(**load(job.scorer).arrays)(values)
+            candidates = Candidates(scores[job.scorer], boxes, job.max_per_image)
+            regressor = Regressor(**load(job.regressor).arrays)
+            moved = candidates.regressed(regressor, features["pool5"], sample.width, sample.height)
+            detections = {
+                kind: candidates.suppressed(own, job.nms_iou, place)
+                for kind, own in zip(_KINDS, (candidates.boxes, moved))
+            }
+            found.append(_Found(index, place, candidates.scores, detections))
+        yield found
 
 
 def _model(run: Run) -> Model:
     params, classes = run.params, run.dataset.classes
     layer, proposals = params.features.layer, params.proposals
     spec, weights = read_network(run)
-    job = _Job(
-        run, run.training_samples[:: -(-len(run.training_samples) // _IMAGES_FOR_THE_THRESHOLD)]
-    )
-    on_training = Matches(_detect([job])[0]["regressed"], Truth(job.samples, classes))
+    samples = run.training_samples[:: -(-len(run.training_samples) // _IMAGES_FOR_THE_THRESHOLD)]
+    on_training = Matches(_detect([run], [samples])[0]["regressed"], Truth(samples, classes))
     prior = run.result("proposals").arrays.get("prior")
     return Model(
         classes=classes,
@@ -108,6 +142,6 @@ def _model(run: Run) -> Model:
         threshold=display_threshold(on_training),
         fingerprint=run.key("detect"),
         weights={name: weights[name] for name in run.result("finetune").meta["tensors"][layer]},
-        scorer=job.scorer,
-        regressor=job.regressor,
+        scorer=Scorer(**run.result("svm").arrays),
+        regressor=Regressor(**run.result("regression").arrays),
     )

@@ -9,13 +9,13 @@ from ..cache.store import Store
 from ..pipeline.errors import RcnnError
 
 _MARGIN = 1.1
-_WORTH_SAYING_SECONDS, _WORTH_SAYING_BYTES = 20, 10**9
+_WORTH_SAYING_SECONDS = 20
 
 log = logging.getLogger(__name__)
 
 
-def check_disk(store: Store, stage: str, size: float, seconds: float | None = None) -> None:
-    """Refuse work that the disk cannot hold, and announce work that is long or large."""
+def check_disk(store: Store, stage: str, size: float) -> None:
+    """Refuse work that the disk cannot hold."""
     store.root.mkdir(parents=True, exist_ok=True)
     free = shutil.disk_usage(store.root).free
     if size * _MARGIN > free:
@@ -23,9 +23,13 @@ def check_disk(store: Store, stage: str, size: float, seconds: float | None = No
             f"{stage} needs about {decimal(int(size * _MARGIN))} in {store.root}, which has "
             f"{decimal(free)} free: run `rcnn clean`, or set RCNN_STORE to a larger disk"
         )
-    if (seconds or 0) > _WORTH_SAYING_SECONDS or size > _WORTH_SAYING_BYTES:
-        time = f"{duration(seconds)} and " if seconds else ""
-        log.info("%s: will take about %s%s of disk", stage, time, decimal(int(size)))
+
+
+def announce(stage: str, size: float, seconds: float) -> None:
+    if seconds > _WORTH_SAYING_SECONDS:
+        log.info(
+            "%s: will take about %s and %s of disk", stage, duration(seconds), decimal(int(size))
+        )
 
 
 def duration(seconds: float) -> str:

@@ -3,41 +3,30 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
+from functools import partial
 
 from ..cache.fingerprint import fingerprint
-from ..cache.shards import into_shards, pack_features, packed_size, unpack_features
+from ..cache.shards import into_shards
 from ..cache.store import Artefact, Store
-from ..pipeline.datasets.dataset import Sample
-from ..pipeline.features import Features
-from .estimates import check_disk
-from .inputs import read_network, read_proposals, training_regions
+from .estimates import announce, check_disk
+from .extraction import Filled, Network, Shard, fill
+from .inputs import read_proposals, stored_network, training_regions
 from .previews import contact_sheet
 from .run import Run
-
-if TYPE_CHECKING:
-    from ..pipeline.network.extractor import Extractor
+from .tasks import carry_out
 
 _REGIONS_A_SHARD = 4096
 _MOST_IMAGES_A_SHARD = 32
 _TYPICAL_PROPOSALS = 2000
+_SECONDS_TO_JUDGE_BY = 10
 
 log = logging.getLogger(__name__)
-
-
-class Shard(NamedTuple):
-    samples: list[Sample]
-    boxes: list[np.ndarray]
-    names: dict[str, str]  # by layer
 
 
 def build(runs: Sequence[Run]) -> list[Artefact]:
     """The runs share a network and differ in their layer, so one pass serves them all."""
     run = runs[0]
-    layers = sorted({layer for each in runs for layer in _layers(each)})
+    layers = sorted({layer for each in runs for layer in cached_layers(each)})
     shards = _plan(run, layers)
     missing = [shard for shard in shards if not all(map(run.store.has, shard.names.values()))]
     if missing:
@@ -46,7 +35,7 @@ def build(runs: Sequence[Run]) -> list[Artefact]:
 
     results = []
     for each in runs:
-        names = [{layer: shard.names[layer] for layer in _layers(each)} for shard in shards]
+        names = [{layer: shard.names[layer] for layer in cached_layers(each)} for shard in shards]
         ids = [[sample.id for sample in shard.samples] for shard in shards]
         meta = {
             "shards": [name for by_layer in names for name in by_layer.values()],
@@ -61,7 +50,7 @@ def publish(run: Run) -> dict[str, bytes]:
     return {"warps.jpg": contact_sheet(run)}
 
 
-def _layers(run: Run) -> list[str]:
+def cached_layers(run: Run) -> list[str]:
     """A layer that cannot be had from pool5 later is cached now, whichever is asked for."""
     network = run.result("finetune").meta
     direct = network["tensors"].keys() - set(network["derived"])
@@ -89,41 +78,36 @@ def _plan(run: Run, layers: list[str]) -> list[Shard]:
 
 
 def _extract(run: Run, shards: list[Shard], layers: list[str]) -> None:
-    from ..pipeline.network.extractor import Extractor  # Only now is torch worth importing.
+    machine, total = run.machine, _regions(shards)
+    network = Network(run.store, *stored_network(run), tuple(layers), machine.device)
+    devices = []
+    if not machine.cluster:
+        from ..pipeline.network.devices import every_device  # Only now is torch worth importing.
 
-    extractor = Extractor(*read_network(run), layers, run.machine.device)
-    total = _regions(shards)
-    log.info("features: %d regions on %s in %s", total, extractor.device, extractor.dtype)
-    images = (
-        each for shard in shards for each in _fill(extractor, shard, run.store, run.image_folder)
-    )
-    count, last = sum(len(shard.samples) for shard in shards), time.perf_counter()
-    for index, features in enumerate(run.machine.track(images, count, "features")):
-        if index == 1:  # The first image also warms the device up.
-            scale = total / len(next(iter(features.values())))
-            size = sum(map(packed_size, features.values()))
-            check_disk(run.store, "features", scale * size, scale * (time.perf_counter() - last))
-        last = time.perf_counter()
+        devices = every_device(machine.device)
+    log.info("features: %d regions on %s", total, machine.scheduler or ", ".join(devices))
+    tasks = [partial(fill, network, shard, run.image_folder) for shard in shards]
+    count = sum(len(shard.samples) for shard in shards)
+    try:
+        images = iter(machine.track(carry_out(run, tasks, devices=devices), count, "features"))
+        _announce(run.store, images, total)
+        for _ in images:
+            pass
+    finally:
+        network.release()
 
 
-def _fill(
-    extractor: "Extractor", shard: Shard, store: Store, folder: Path
-) -> Iterator[dict[str, Features]]:
-    """Compute and save what a shard lacks, yielding each image's features on the way."""
-    missing = {layer: name for layer, name in shard.names.items() if not store.has(name)}
-    if missing.keys() <= set(extractor.backbone.derived):
-        cached = store.load(shard.names["pool5"])
-        pool5 = (unpack_features(cached, index)[1] for index in range(len(shard.samples)))
-        images = extractor.from_pool5(pool5)
-    else:
-        images = extractor.stream((each.read(folder) for each in shard.samples), shard.boxes)
-    found = []
-    for features in images:
-        found.append(features)
-        yield features
-    ids = [sample.id for sample in shard.samples]
-    for layer, name in missing.items():
-        store.save(name, pack_features(ids, shard.boxes, [each[layer] for each in found]))
+def _announce(store: Store, images: Iterator[Filled], total: int) -> None:
+    """Judge the disk by the first image, and the time by the next, once the device is warm."""
+    regions, size = next(images)
+    size *= total / regions
+    check_disk(store, "features", size)
+    started, done = time.perf_counter(), 0
+    for image in images:
+        done += image.regions
+        if (seconds := time.perf_counter() - started) > _SECONDS_TO_JUDGE_BY:
+            announce("features", size, seconds * total / done)
+            return
 
 
 def _regions(shards: list[Shard]) -> int:

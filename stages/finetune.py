@@ -20,7 +20,7 @@ from ..pipeline.network.finetuning import Recipe, Trainer
 from ..pipeline.network.pretrained import pretrained_weights
 from ..pipeline.network.sampling import PixelBank, WindowPool
 from ..pipeline.network.spec import NetworkSpec, Weights
-from .estimates import check_disk
+from .estimates import announce, check_disk
 from .inputs import read_proposals, training_regions
 from .run import Run
 from .tables import csv_text
@@ -150,7 +150,7 @@ def _train(
         for loss in run.machine.track(trainer.steps(bank, training), total - first, "finetune"):
             if trainer.step == first + 2:  # The first step also warms the device up.
                 remaining = (time.monotonic() - stepped_at) * (total - trainer.step)
-                check_disk(run.store, "finetune", 2 * network_bytes, remaining)
+                announce("finetune", 2 * network_bytes, remaining)
             progress["losses"].append(loss)
             if trainer.step % every == 0 or trainer.step == total:
                 scores = trainer.held_out(bank, watched) if watched.has_both_kinds else (None, None)

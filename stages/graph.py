@@ -12,6 +12,7 @@ _ROOT = Path(__file__).parents[1]
 # Beside the method, these have a say in results. The rest only decides what runs when.
 _HELPERS = (
     "cache/shards.py",
+    "stages/extraction.py",
     "stages/inputs.py",
     "stages/previews.py",
     "stages/run.py",
@@ -33,6 +34,7 @@ class Stage:
     params: tuple[str, ...] = ()  # groups, or dotted keys
     files: tuple[str, ...] = ()  # those parameters that name a file or folder to read
     shares: str | None = None  # Runs that agree on this earlier stage are built in one pass.
+    spreads_variants: bool = False  # It has no shards for a cluster, but is worth a worker.
     outputs: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()
     plots: dict[str, dict[str, object]] = field(default_factory=dict, compare=False)
@@ -66,6 +68,7 @@ STAGES = (
         ("proposals",),
         ("backbone", "warp", "finetune"),
         files=("backbone.weights",),
+        spreads_variants=True,
         plots={
             "plots/finetune.csv": {
                 "x": "step",
@@ -80,9 +83,10 @@ STAGES = (
         ("features",),
         ("svm", "detect.scorer", "evaluate.split"),
         shares="features",
+        spreads_variants=True,
         plots={"plots/mining.csv": {"x": "images", "y": "negatives", "title": "Mined negatives"}},
     ),
-    Stage("regression", ("features",), ("regression", "evaluate.split")),
+    Stage("regression", ("features",), ("regression", "evaluate.split"), spreads_variants=True),
     Stage(
         "detect",
         ("svm", "regression"),

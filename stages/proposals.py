@@ -1,12 +1,11 @@
 """Propose regions. Shards hold them all, so that any `proposals.max_boxes` can reuse them."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-from joblib import Parallel, delayed
 
 from ..cache.fingerprint import fingerprint
 from ..cache.shards import into_shards, pack_boxes, unpack_boxes
@@ -17,9 +16,10 @@ from ..pipeline.scoring.coverage import Coverage
 from ..pipeline.scoring.matching import Truth
 from ..pipeline.search.budget import shape_prior, within_budget
 from ..pipeline.search.imported import ImportedProposals
-from ..pipeline.search.selective import selective_search
+from ..pipeline.search.selective import one_opencv_thread, selective_search
 from .estimates import check_disk
 from .run import Run
+from .tasks import carry_out
 
 _IMAGES_A_SHARD = 16
 _BYTES_AN_IMAGE = 40_000
@@ -48,12 +48,12 @@ def build(run: Run) -> Artefact:
         _import(ImportedProposals(file, settings["layout"]), missing, run.store)
     elif missing:
         search = run.params.proposals.search_arguments()
-        workers = max(1, min(run.machine.cores, images // _IMAGES_TO_REPAY_A_PROCESS))
-        done: Any = Parallel(workers, return_as="generator_unordered")(
-            delayed(_search)(run.store, name, samples, run.image_folder, search)
+        tasks = [
+            partial(_search, run.store, name, samples, run.image_folder, search)
             for name, samples in missing.items()
-        )
-        for _ in run.machine.track((id for ids in done for id in ids), images, "proposals"):
+        ]
+        done = carry_out(run, tasks, processes=images // _IMAGES_TO_REPAY_A_PROCESS)
+        for _ in run.machine.track(done, images, "proposals"):
             pass
     return _kept(run, shards)
 
@@ -113,12 +113,8 @@ def _prior(run: Run, shards: dict[str, list[Sample]]) -> np.ndarray | None:
 def _search(
     store: Store, name: str, samples: list[Sample], folder: Path, settings: dict[str, Any]
 ) -> list[str]:
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)  # Every core has a process of its own.
-    try:
+    with one_opencv_thread():  # Every core has a process of its own.
         boxes = [selective_search(sample.read(folder), **settings) for sample in samples]
-    finally:
-        cv2.setNumThreads(threads)
     ids = [sample.id for sample in samples]
     store.save(name, pack_boxes(ids, boxes))
     return ids

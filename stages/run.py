@@ -1,10 +1,10 @@
 """One set of parameters over one store: the fingerprint of each stage, and its result."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from ..cache.fingerprint import FileDigests, code_fingerprint, fingerprint
 from ..cache.store import FORMAT, Artefact, Store
@@ -12,34 +12,10 @@ from ..pipeline.datasets.dataset import Dataset, Metric, Sample
 from ..pipeline.datasets.files import MAX_FILE_BYTES, dataset_files, dataset_folder, visible_files
 from ..pipeline.errors import RcnnError
 from .graph import Stage, method_files
+from .machine import Machine
 from .params import Params
 
 T = TypeVar("T")
-
-
-class Track(Protocol):
-    """Passes items through while showing progress."""
-
-    def __call__(self, items: Iterable[T], total: int, label: str) -> Iterable[T]: ...
-
-
-def untracked(items: Iterable[T], total: int, label: str) -> Iterable[T]:
-    return items
-
-
-@dataclass(frozen=True)
-class Machine:
-    """How work gets done here. None of it is a parameter, and none of it is fingerprinted."""
-
-    device: str | None = None
-    workers: int | None = None
-    track: Track = untracked
-
-    @cached_property
-    def cores(self) -> int:
-        from joblib import cpu_count  # It knows of containers' and schedulers' limits.
-
-        return self.workers or cpu_count()
 
 
 @dataclass
@@ -56,11 +32,12 @@ class Run:
     def __post_init__(self) -> None:
         self.key = cache(self._key)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A worker gets the run without what it remembers, and with a machine of its own."""
+        return Run, (self.params, self.folder, self.store, self.stages, self.digests, Machine())
+
     def variant(self, changes: Mapping[str, Any]) -> "Run":
-        params = self.params.changed(changes)
-        return Run(
-            params, self.folder, self.store, self.stages, self.digests, self.machine, self.memo
-        )
+        return replace(self, params=self.params.changed(changes))
 
     def remembered(self, key: object, compute: Callable[[], T]) -> T:
         if key not in self.memo:

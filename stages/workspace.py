@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,9 @@ from ..cache.store import FORMAT, Store
 from ..pipeline.errors import RcnnError, listed, refuse_newer
 from .building import build
 from .graph import Stage
+from .machine import Machine
 from .params_file import read_params
-from .run import Machine, Run
+from .run import Run
 
 LOCK = Path("artifacts", ".lock")
 
@@ -50,8 +51,8 @@ class Workspace:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Keep other commands out, and tell the store what this workspace uses."""
-        with locked(self.folder / LOCK):
+        """Join any cluster, keep other commands out, and tell the store what we use."""
+        with self.run.machine.cluster or nullcontext(), locked(self.folder / LOCK):
             for leftover in self.results.rglob(PARTIAL):
                 leftover.unlink()
             self._claim()

@@ -26,7 +26,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for name in ("RCNN_STORE", "RCNN_WORKERS"):
+for name in ("RCNN_STORE", "RCNN_WORKERS", "RCNN_SCHEDULER"):
     os.environ.pop(name, None)
 os.environ |= {
     "RCNN_DEVICE": "cpu",
@@ -96,14 +96,14 @@ def update():
 
 @pytest.fixture
 def network_regions(monkeypatch):
-    """The number of regions in each call of the network."""
-    counts, extract = [], Extractor.__call__
+    """The number of regions of each image that the network is given."""
+    counts, stream = [], Extractor.stream
 
-    def counted(self, image, boxes):
-        counts.append(len(boxes))
-        return extract(self, image, boxes)
+    def counted(self, images, boxes):
+        counts.extend(map(len, boxes))
+        return stream(self, images, boxes)
 
-    monkeypatch.setattr(Extractor, "__call__", counted)
+    monkeypatch.setattr(Extractor, "stream", counted)
     return counts
 
 

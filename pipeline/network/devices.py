@@ -25,6 +25,12 @@ def choose_device(name: str | None = None) -> torch.device:
         raise RcnnError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
 
 
+def every_device(name: str | None = None) -> list[str]:
+    """The named device, or else each CUDA device, or else the best there is."""
+    gpus = range(0 if name else torch.cuda.device_count())
+    return [f"cuda:{index}" for index in gpus] or [str(choose_device(name))]
+
+
 def choose_dtype(device: torch.device, precision: str) -> torch.dtype:
     """For "auto", the fastest float that the hardware has: emulated ones lose to float32."""
     if precision != "auto":

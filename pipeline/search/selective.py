@@ -1,6 +1,8 @@
 """Selective search (Uijlings et al., 2013) in its fast mode."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import cv2
@@ -49,6 +51,16 @@ def selective_search(
     return (boxes[np.sort(first)] * [width, height, width, height] / whole[[2, 3, 2, 3]]).astype(
         np.float32
     )
+
+
+@contextmanager
+def one_opencv_thread() -> Iterator[None]:
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(threads)
 
 
 def _hierarchies(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -63,7 +63,7 @@ def train_svms(
     for regions in read():
         features, sample = regions.features[layer], regions.sample
         if pool is None:
-            pool = RowPool(features.width, slots_in_use)
+            pool = RowPool(features, slots_in_use)
             miners += [_Miner(problem, classes, pool) for problem in problems]
         for ids, scale in scales.items():
             if sample.id in ids:

@@ -12,10 +12,8 @@ _HEADROOM = 1.25
 class RowPool:
     """Slots are reused as SVMs evict their rows, so memory follows the mined set."""
 
-    def __init__(self, width: int, in_use: Callable[[], Iterable[np.ndarray]]) -> None:
-        self.features = Features(
-            np.empty((0, width), np.uint8), np.empty(0, np.float32), np.empty(0, np.float32)
-        )
+    def __init__(self, like: Features, in_use: Callable[[], Iterable[np.ndarray]]) -> None:
+        self.features = Features(*(field[:0].copy() for field in vars(like).values()))
         self._in_use = in_use
         self._free = np.empty(0, np.int64)
 

@@ -1,6 +1,5 @@
 import json
 import math
-import re
 import shutil
 import subprocess
 import sys
@@ -133,12 +132,3 @@ def test_a_model_from_a_newer_format_is_refused(model):
     model.write_bytes(model.read_bytes().replace(rb"\"format\": 1", rb"\"format\": 2"))
     with pytest.raises(RcnnError, match=r"format 2.*upgrade"):
         Detector.load(model)
-
-
-def test_bench_reports_a_ratio_for_each_benchmark(copied, rcnn):
-    lines = rcnn("bench", "--images", 2, "-C", copied).out.splitlines()
-    assert [line.partition(":")[0] for line in lines] == [
-        "selective search, 2 images",
-        "mining, 2 images",
-    ]
-    assert all(re.search(r"\d\.\dx", line) for line in lines)

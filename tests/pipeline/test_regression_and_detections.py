@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from rcnn.pipeline import nms
-from rcnn.pipeline.boxes import iou
+from rcnn.pipeline.boxes import best_of_each, iou
 from rcnn.pipeline.detections import Candidates, DatasetCap, Detections
-from rcnn.pipeline.regression import decode, encode, train_regressor
+from rcnn.pipeline.features import Features
+from rcnn.pipeline.regression import Regressor, decode, encode, train_regressor
 from sklearn.linear_model import Ridge
-from support import box, random_boxes, regions, sample
+from support import box, features, random_boxes, regions, sample
 
 
 @given(box, box)
@@ -27,7 +28,7 @@ def test_the_fit_is_ridge_on_scaled_features_and_centred_targets(width, monkeypa
     for _ in range(12):
         item = sample([(20, 20, 70, 80)])
         proposals = item.boxes + rng.normal(1, 6, (40, 4))
-        images.append(regions(item, proposals, rng.random((41, width))))
+        images.append(regions(item, proposals, rng.random((41, width)) - 0.2))
     regressor, counts = train_regressor(images, 12, 2, min_iou=0.6, penalty=1000)
 
     values = np.vstack([each.features["pool5"].decode() for each in images])
@@ -38,10 +39,10 @@ def test_the_fit_is_ridge_on_scaled_features_and_centred_targets(width, monkeypa
     # Whitening the outputs of a ridge regression, and undoing it, changes nothing but rounding.
     ridge = Ridge(1000, fit_intercept=False).fit(design[used], targets - targets.mean(axis=0))
     assert counts == [used.sum(), 0]
-    assert np.allclose(
-        regressor(values)[0], ridge.predict(design) + targets.mean(axis=0), atol=1e-4
-    )
-    assert not regressor(values)[1].any()
+    rows = rng.integers(len(values), size=(2, 100))
+    offsets = regressor(Features.join([each.features["pool5"] for each in images]), rows)
+    assert np.allclose(offsets[0], ridge.predict(design[rows[0]]) + targets.mean(axis=0), atol=1e-4)
+    assert not offsets[1].any()
 
 
 def test_a_one_pixel_object_gives_finite_weights():
@@ -53,9 +54,18 @@ def test_a_one_pixel_object_gives_finite_weights():
 @pytest.mark.parametrize("offset", [1e30, -1e30])
 def test_a_huge_offset_gives_a_finite_box_inside_the_image(offset):
     candidates = Candidates(np.zeros((1, 1)), np.array([[10, 10, 30, 30]]), 100)
-    [[(x1, y1, x2, y2)]] = candidates.regressed(np.full((1, 1, 4), offset), 100, 50)
+    regressor = Regressor(np.zeros((1, 4, 3), np.float32), np.full((1, 4), offset))
+    [[(x1, y1, x2, y2)]] = candidates.regressed(regressor, features(np.ones((1, 3))), 100, 50)
     assert 0 <= x1 < x2 <= 100
     assert 0 <= y1 < y2 <= 50
+
+
+@pytest.mark.parametrize("most", [1, 7, 30, 100])
+def test_the_best_of_each_class_are_those_of_a_stable_sort(most):
+    scores = np.random.default_rng(0).integers(0, 9, (6, 30)).astype(np.float32)
+    scores[0] = -np.inf
+    expected = np.argsort(scores, kind="stable")[:, ::-1][:, :most]
+    assert (best_of_each(scores, most) == expected).all()
 
 
 def test_capping_after_nms_equals_the_originals_order():
@@ -64,7 +74,7 @@ def test_capping_after_nms_equals_the_originals_order():
     cap, parts = DatasetCap(2, quota), []
     for index, (scores, boxes) in enumerate(images):
         candidates = Candidates(scores, boxes, most)
-        cap.observe(candidates)
+        cap.observe(candidates.scores)
         parts.append(candidates.suppressed(candidates.boxes, 0.3, index))
     found = cap.apply(Detections.join(parts))
 

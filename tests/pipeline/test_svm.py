@@ -109,7 +109,7 @@ def test_which_regions_are_negatives():
 
 def test_the_pool_grows_with_what_is_kept_and_not_with_what_passes_through():
     kept, rng = [], np.random.default_rng(0)
-    pool, stored = RowPool(8, lambda: kept), []
+    pool, stored = RowPool(features(np.ones((1, 8))), lambda: kept), []
     for _ in range(100):
         rows = features(rng.random((50, 8)))
         kept.append(pool.add(rows)[:1])

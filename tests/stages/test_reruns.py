@@ -15,7 +15,7 @@ from rcnn.stages import proposals
 from rcnn.stages.cleaning import clean
 from rcnn.stages.detect import read_detections
 from rcnn.stages.inputs import read_proposals
-from rcnn.stages.run import Machine
+from rcnn.stages.machine import Machine
 from safetensors.torch import load_file, save_file
 from support import outcome, picture, set_params, write
 

@@ -1,0 +1,71 @@
+"""Fine-tuning steps, beside a plain PyTorch loop with a DataLoader."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from tempfile import TemporaryFile
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
+
+from ...pipeline.labels import window_labels
+from ...pipeline.network.devices import true_float32
+from ...pipeline.network.extractor import load_network
+from ...pipeline.network.finetuning import Classifier, Recipe, Trainer
+from ...pipeline.network.sampling import PixelBank, WindowPool
+from ...stages.inputs import read_network, read_proposals, training_regions
+from ...stages.run import Run
+from ...stages.workspace import Workspace
+from .hardware import device_flops
+from .inputs import built
+from .plain_network import WindowSet, training_steps
+from .timing import Result, Turns
+
+_CPU_STEPS, _GPU_STEPS, _WARMING_STEPS = 4, 200, 2
+_SMALL_BATCH = 16
+
+
+def finetune(workspace: Workspace, images: int) -> Iterator[Result]:
+    run = built(workspace, "finetune", images)
+    full = run.params.finetune.batch_size
+    for size in sorted({min(_SMALL_BATCH, full), full}):
+        yield _contest(run, images, size)
+
+
+def _contest(run: Run, images: int, batch_size: int) -> Result:
+    settings, classes = run.params.finetune, len(run.dataset.classes)
+    samples, proposals = run.dataset.train[:images], read_proposals(run)
+    boxes = [training_regions(sample, proposals[sample.id]) for sample in samples]
+    labels = [window_labels(s, b, classes, settings.positive_iou) for s, b in zip(samples, boxes)]
+    pool = WindowPool(range(len(samples)), boxes, labels)
+    recipe = Recipe(**settings.model_dump(exclude={"positive_iou"}))
+    recipe = replace(recipe, iterations=10 * _GPU_STEPS, batch_size=batch_size)
+    trainer = Trainer(*read_network(run), classes, recipe, run.machine.device)
+    device = trainer.device
+    steps = _CPU_STEPS if device.type == "cpu" else _GPU_STEPS
+
+    backbone, warp = load_network(*read_network(run), ["fc7"])
+    model = Classifier(backbone, classes, recipe.seed).train()
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    count = batch_size * (_WARMING_STEPS + steps)
+    windows = pool.draw(np.random.default_rng(0), count, recipe.foreground_fraction, mirror=True)
+    # On a CPU, loading in the background would only take cores from the network, and from ours.
+    loaders = 0 if device.type == "cpu" else run.machine.cores
+    loader = DataLoader(
+        WindowSet(samples, run.image_folder, windows, warp), batch_size, num_workers=loaders
+    )
+
+    with TemporaryFile(dir=run.store.root) as file, true_float32():
+        bank = PixelBank((sample.read(run.image_folder) for sample in samples), file, device)
+        ours, theirs = trainer.steps(bank, pool), training_steps(model, loader, warp, device)
+        with FlopCounterMode(display=False) as counter:
+            next(ours)
+        contenders = (lambda _: next(ours)), (lambda _: next(theirs))
+        Turns(range(_WARMING_STEPS), *contenders)
+        turns = Turns(range(steps), *contenders)
+    return turns.result(
+        f"finetune, {backbone.name} at {warp.size} px, a step of {batch_size} on {device.type}",
+        "a float32 loop with a DataLoader",
+        limit=counter.get_total_flops() / device_flops(device, trainer.dtype),
+    )

@@ -1,0 +1,21 @@
+"""A workspace's own data, built no further than a benchmark needs."""
+
+from ...stages.building import build
+from ...stages.run import Run
+from ...stages.workspace import Workspace
+
+
+def sizes(large: int) -> list[int]:
+    """A small input and a large one."""
+    return sorted({max(1, large // 10), large})
+
+
+def built(workspace: Workspace, stage: str, images: int, test_images: int = 1) -> Run:
+    """The workspace's run if it has `stage`; else one on `images` images, without fine-tuning."""
+    run = workspace.run
+    if not run.is_built(stage):
+        subset = {"data.max_train_images": images, "data.max_test_images": test_images}
+        run = run.variant(subset | {"finetune.iterations": 0, "detect.scorer": "svm"})
+    with workspace.exclusive():
+        build([run], stage)
+    return run

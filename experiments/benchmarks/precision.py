@@ -1,0 +1,95 @@
+"""What the shortcuts in precision and storage cost in mAP, against plain float32 throughout."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from ...pipeline.datasets.dataset import Sample
+from ...pipeline.detections import Candidates, DatasetCap, Detections
+from ...pipeline.features import Features
+from ...pipeline.network.devices import batch_size, choose_device, true_float32
+from ...pipeline.network.extractor import load_network
+from ...pipeline.network.warp import Windows, flat_pixels
+from ...pipeline.regions import Regions
+from ...pipeline.regression import train_regressor
+from ...pipeline.scoring.bootstrap import interval, resamples
+from ...pipeline.scoring.matching import Matches, Truth
+from ...pipeline.scoring.precision import average_precisions, class_mean
+from ...pipeline.svm.mining import Problem, train_svms
+from ...stages.inputs import read_network, read_regions
+from ...stages.run import Run
+from ...stages.workspace import Workspace
+from .inputs import built
+from .timing import Result
+
+_Read = Callable[[Sequence[Sample]], Iterable[Regions]]
+
+
+def precision(workspace: Workspace, images: int) -> Iterator[Result]:
+    """The training images' float32 features are held in memory."""
+    run = built(workspace, "features", images, test_images=images)
+    train, test = run.training_samples[:images], run.scored_samples[:images]
+    layers = {"pool5", run.params.features.layer}
+
+    def cached(samples: Sequence[Sample]) -> Iterable[Regions]:
+        return read_regions(run, samples, layers)
+
+    def plain(samples: Sequence[Sample]) -> Iterable[Regions]:
+        return run.machine.track(_in_float32(run, cached(samples), layers), len(samples), "float32")
+
+    # The first column is the images as they are.
+    draws = np.hstack([np.ones((len(test), 1), np.int32), resamples(len(test))])
+    maps = []
+    for read in (cached, plain):
+        matches = Matches(_detections(run, read, train, test), Truth(test, run.dataset.classes))
+        outcomes = matches.outcomes(run.params.evaluate.match_iou)
+        maps.append(
+            100 * class_mean(average_precisions(matches, outcomes, run.metric, None, draws))
+        )
+    ours, theirs = maps
+    span = interval((ours - theirs)[1:]) or (np.nan, np.nan)
+    yield Result(
+        f"precision, {len(train)} training and {len(test)} test images",
+        float(ours[0]),
+        "float32, direct convolutions and no rounding in the cache",
+        float(theirs[0]),
+        unit="mAP",
+        note="change {:+.2f}, 95% interval {:+.2f} to {:+.2f}".format(ours[0] - theirs[0], *span),
+    )
+
+
+@torch.inference_mode()
+def _in_float32(run: Run, images: Iterable[Regions], layers: set[str]) -> Iterator[Regions]:
+    device = choose_device(run.machine.device)
+    backbone, warp = load_network(*read_network(run), layers)
+    backbone.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    step = batch_size(device, backbone, warp.size)
+    for regions in images:
+        image, count = regions.sample.read(run.image_folder), len(regions.boxes)
+        pixels = torch.from_numpy(flat_pixels(image)).to(device)
+        with true_float32():
+            batches = [
+                backbone(warp(pixels, Windows.of_image(image, boxes)), layers)
+                for boxes in np.split(regions.boxes, range(step, count, step))
+            ]
+        unscaled = np.ones(count, np.float32), np.zeros(count, np.float32)
+        values = {layer: torch.cat([b[layer].flatten(1) for b in batches]) for layer in layers}
+        features = {k: Features(v.numpy(force=True), *unscaled) for k, v in values.items()}
+        yield regions._replace(features=features)
+
+
+def _detections(run: Run, read: _Read, train: list[Sample], test: list[Sample]) -> Detections:
+    params, classes, layer = run.params, len(run.dataset.classes), run.params.features.layer
+    held, problem = list(read(train)), Problem({s.id for s in train}, **params.svm.model_dump())
+    [(scorer, _)] = train_svms(lambda: held, layer, classes, [problem], run.machine.cores)
+    regressor, _ = train_regressor(held, len(held), classes, **params.regression.model_dump())
+    cap, parts = DatasetCap(classes, params.detect.mean_per_image * len(test)), []
+    for place, regions in enumerate(read(test)):
+        sample, boxes, features, _ = regions.proposals_only()
+        scores = scorer(features[layer].decode())
+        candidates = Candidates(scores, boxes, params.detect.max_per_image)
+        cap.observe(candidates.scores)
+        moved = candidates.regressed(regressor, features["pool5"], sample.width, sample.height)
+        parts.append(candidates.suppressed(moved, params.detect.nms_iou, place))
+    return cap.apply(Detections.join(parts))

@@ -1,0 +1,36 @@
+"""The benchmarks by name. Each takes a workspace, and the number of images in its large input."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ...pipeline.errors import RcnnError, listed
+from ...stages.workspace import Workspace
+from .classes import classes
+from .features import cache, features
+from .finetune import finetune
+from .mining import mining
+from .precision import precision
+from .scoring import scoring
+from .search import search
+from .startup import startup
+from .timing import Result
+
+_USUAL = search, features, finetune, mining, scoring, classes, cache, startup
+BENCHMARKS: dict[str, Callable[[Workspace, int], Iterator[Result]]] = {
+    each.__name__: each for each in (*_USUAL, precision)
+}
+
+
+def bench(
+    workspace: Workspace, names: Sequence[str] = (), images: int = 100
+) -> tuple[list[Result], dict[str, str]]:
+    """What `rcnn bench` does. Also returns why any benchmark could not run in this workspace."""
+    if unknown := sorted(set(names) - BENCHMARKS.keys()):
+        raise RcnnError(f"{listed(unknown)}: the benchmarks are {listed([*BENCHMARKS], 20)}")
+    results, failures, names = [], {}, names or [each.__name__ for each in _USUAL]
+    for name in workspace.run.machine.track(names, len(names), "bench"):
+        try:
+            for result in BENCHMARKS[name](workspace, images):
+                results.append(result)
+        except RcnnError as error:
+            failures[name] = str(error)
+    return results, failures

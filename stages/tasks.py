@@ -1,0 +1,70 @@
+"""Carrying out a stage's tasks: in this process, in several, or on a cluster."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from .run import Run
+
+T = TypeVar("T")
+
+# A task can be pickled, may be run twice, and yields a small value for each step that it takes.
+Task = Callable[[], Iterable[T]]
+
+_DEVICE = "RCNN_DEVICE"
+
+
+def carry_out(
+    run: Run, tasks: Sequence[Task[T]], *, processes: int = 1, devices: Sequence[str] = ()
+) -> Iterator[T]:
+    """What the tasks yield, in any order of the tasks.
+
+    Without a cluster, they get up to `processes` processes, or one for each of `devices`.
+    """
+    jobs = [partial(_to_the_end, task) for task in tasks]
+    processes, devices = min(processes, run.machine.cores, len(tasks)), devices[: len(tasks)]
+    finished: Any
+    if cluster := run.machine.cluster:
+        finished = cluster.results(jobs, run.store.path(run.name("prepare")))
+    elif len(devices) > 1:
+        finished = _on_devices(jobs, devices)
+    elif processes > 1:
+        from joblib import Parallel, delayed
+
+        finished = Parallel(processes, return_as="generator_unordered")(delayed(j)() for j in jobs)
+    else:
+        finished = (task() for task in tasks)
+    return chain.from_iterable(finished)
+
+
+def own_device() -> str | None:
+    """The device that this worker was started for, if any."""
+    return os.environ.get(_DEVICE) or None
+
+
+def _to_the_end(task: Task[T]) -> list[T]:
+    return list(task())
+
+
+def _on_devices(jobs: Sequence[Callable[[], T]], devices: Sequence[str]) -> Iterator[T]:
+    # Unlike the standard library's processes, these do not run the user's script again.
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    idle: SimpleQueue[Any] = SimpleQueue()
+
+    def hand_over(job: Callable[[], T]) -> T:
+        worker = idle.get()
+        try:
+            return worker.submit(job).result()
+        finally:
+            idle.put(worker)
+
+    with ExitStack() as stack:
+        for device in devices:
+            idle.put(stack.enter_context(ProcessPoolExecutor(1, env={_DEVICE: device})))
+        yield from stack.enter_context(ThreadPoolExecutor(len(devices))).map(hand_over, jobs)

@@ -1,0 +1,55 @@
+"""These check that the contenders do the same work. How fast they are is no test's business."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from rcnn.experiments.benchmarks.plain_network import aligned, resized
+from rcnn.experiments.benchmarks.suite import BENCHMARKS, bench
+from rcnn.experiments.benchmarks.timing import Turns
+from rcnn.experiments.workspaces import open_workspace
+from rcnn.pipeline.network.warp import Warp, Windows, flat_pixels
+from support import outcome
+
+
+def test_every_benchmark_runs_and_leaves_the_results_alone(copied, finished, rcnn):
+    printed = json.loads(rcnn("bench", *BENCHMARKS, "--images", 2, "--json", "-C", copied).out)
+    rows = {row["work"].partition(",")[0]: row for row in printed["results"]}
+    assert (list(rows), printed["not_measured"]) == (list(BENCHMARKS), {})
+    for name in ("search", "features", "finetune", "mining", "scoring", "cache"):
+        assert rows[name]["ratio"] == rows[name]["theirs"] / rows[name]["ours"]
+    assert float(rows["scoring"]["note"].split()[-1]) < 1e-12
+    assert float(rows["mining"]["note"].split()[1].rstrip("%")) < 1
+    assert rows["precision"]["ours"] == pytest.approx(rows["precision"]["theirs"], abs=5)
+    assert outcome(copied) == outcome(finished)
+
+
+def test_bench_prints_ratios_and_names_its_benchmarks(copied, rcnn):
+    printed = rcnn("bench", "cache", "scoring", "--images", 1, "-C", copied).out
+    assert all(part in printed for part in ("GFLOP/s", "float32 pool5", "x; turns from", "peak"))
+    assert "the benchmarks are search, features" in rcnn("bench", "serch", "-C", copied).err
+
+
+def test_bench_builds_only_what_it_needs_and_says_what_it_cannot_measure(fresh):
+    workspace = open_workspace(fresh({"finetune.iterations": 70_000}))
+    results, failures = bench(workspace, ["cache"], images=3)
+    assert (len(results), failures) == (1, {})
+    assert not workspace.run.is_built("proposals")
+
+
+def test_contenders_take_turns():
+    calls = []
+    turns = Turns("ab", lambda each: calls.append(each), lambda each: calls.append(each.upper()))
+    assert (calls, turns.seconds.shape) == (list("aAbB"), (2, 2))
+
+
+@pytest.mark.parametrize("crops", [resized, aligned])
+def test_the_baselines_warp_what_we_warp(crops):
+    y, x = np.mgrid[:200, :200]
+    image = np.stack([x, y, (x + y) // 2], axis=2).astype(np.uint8)
+    boxes = np.array([[40, 50, 120, 90], [60, 60, 100, 160.0]])
+    warp = Warp(64, 4, "warp", (0.4,) * 3, (0.25,) * 3)
+    ours = warp(torch.from_numpy(flat_pixels(image)), Windows.of_image(image, boxes))
+    [theirs] = crops(image, boxes, warp, torch.device("cpu"))
+    assert (ours - theirs).abs().max() * 0.25 * 255 < 2  # grey levels, which here are pixels

@@ -1,0 +1,138 @@
+"""Work that other processes do. The clusters here are real ones, on loopback."""
+
+import os
+import signal
+import socket
+import time
+
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+from rcnn.experiments.studies import ablate
+from rcnn.experiments.workspaces import open_workspace
+from rcnn.pipeline import RcnnError
+from rcnn.pipeline.network import devices
+from rcnn.stages import cluster, detect, features
+from rcnn.stages.machine import Machine
+from rcnn.stages.tasks import carry_out, own_device
+from support import outcome
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with LocalCluster(n_workers=2, **LOOPBACK) as started, Client(started) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def small_shards(monkeypatch):
+    monkeypatch.setattr(features, "_REGIONS_A_SHARD", 80)
+
+
+def tasks_done(client):
+    return client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+
+def test_two_workers_give_the_local_runs_results(client, fresh, finished, rcnn, network_regions):
+    folder = fresh()
+    assert rcnn("run", "-C", folder, "--scheduler", client.scheduler.address).code == 0
+    assert outcome(folder) == outcome(finished)
+    assert network_regions == []
+    assert [count > 0 for count in tasks_done(client).values()] == [True, True]
+
+
+def test_workers_train_an_ablations_variants(client, copied, fresh, monkeypatch):
+    specs = ["svm.negative_iou=0.1,0.5", "regression.min_iou=0.5"]
+    local, _ = ablate(open_workspace(copied), specs)
+    for stage in ("svm", "regression"):
+        monkeypatch.delattr(f"rcnn.stages.{stage}.build")
+    spread, _ = ablate(open_workspace(fresh(), Machine(scheduler=client.scheduler.address)), specs)
+    assert spread.points == local.points
+
+
+def test_a_killed_worker_costs_only_its_shard(client, fresh, finished, tmp_path):
+    log = tmp_path / "saved"
+    log.touch()
+
+    class DieInsteadOfTheFourthSave(WorkerPlugin):
+        def setup(self, worker):
+            from rcnn.cache.store import Store
+
+            self.save = save = Store.save
+
+            def logged(store, name, artefact):
+                if name.startswith("features/fc7"):
+                    earlier = log.read_text().split()
+                    with log.open("a") as file:
+                        print(name, file=file)
+                    if len(earlier) >= 3 and not (tmp_path / "killed").exists():
+                        (tmp_path / "killed").mkdir()
+                        os.kill(os.getpid(), signal.SIGKILL)
+                save(store, name, artefact)
+
+            Store.save = logged
+
+        def teardown(self, worker):
+            from rcnn.cache.store import Store
+
+            Store.save = self.save
+
+    client.register_plugin(DieInsteadOfTheFourthSave(), name="die")
+    workspace = open_workspace(fresh(), Machine(scheduler=client.scheduler.address))
+    workspace.update()
+    client.unregister_worker_plugin("die")
+    shards = len(workspace.run.result("features").meta["index"])
+    assert len(log.read_text().split()) == shards + 1
+    assert outcome(workspace.folder) == outcome(finished)
+
+
+def test_workers_refuse_other_code_and_a_store_they_cannot_see(client, tmp_path, monkeypatch):
+    joined = cluster.Cluster(client.scheduler.address)
+    with joined:
+        with pytest.raises(RcnnError, match="shared filesystem"):
+            list(joined.results([os.getpid], tmp_path / "absent"))
+        monkeypatch.setattr(cluster, "_code", lambda: "edited")
+        with pytest.raises(RcnnError, match="other classic-rcnn code"):
+            list(joined.results([os.getpid], tmp_path))
+
+
+def test_a_scheduler_that_stops_is_named(tmp_path):
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK) as started:
+        joined = cluster.Cluster(started.scheduler_address)
+        with joined, pytest.raises(RcnnError, match="lost the scheduler"):
+            for _ in joined.results([lambda: time.sleep(0.2)] * 20, tmp_path):
+                started.close()
+
+
+@pytest.mark.parametrize("kind", ["closed", "silent", "misspelt"])
+def test_an_unreachable_scheduler_is_named(copied, rcnn, monkeypatch, kind):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if kind == "silent":
+            server.listen()
+        address = f"{'tpc' if kind == 'misspelt' else 'tcp'}://127.0.0.1:{server.getsockname()[1]}"
+        printed = rcnn("run", "-C", copied, "--scheduler", address)
+    assert (printed.code, f"no Dask scheduler answers at {address}" in printed.err) == (1, True)
+
+
+def test_each_device_gets_a_process(finished):
+    def task():
+        time.sleep(0.1)
+        return [(os.getpid(), own_device())]
+
+    found = set(carry_out(open_workspace(finished).run, [task] * 6, devices=["cuda:0", "cuda:1"]))
+    assert sorted(device for _, device in found) == ["cuda:0", "cuda:1"]
+    assert len({pid for pid, _ in found} - {os.getpid()}) == 2
+
+
+def test_several_devices_and_processes_give_the_results_of_one(
+    fresh, finished, monkeypatch, network_regions
+):
+    monkeypatch.setattr(devices, "every_device", lambda name: ["cpu", "cpu"])
+    monkeypatch.setattr(detect, "_SHARDS_TO_REPAY_A_PROCESS", 1)
+    workspace = open_workspace(fresh(), Machine(workers=2))
+    workspace.update()
+    assert network_regions == []
+    assert outcome(workspace.folder) == outcome(finished)
