@@ -198,6 +198,7 @@ stages:
     - pipeline/scoring/matching.py
     - pipeline/scoring/threshold.py
     - stages/detect.py
+    - stages/export.py
     - stages/inputs.py
     - stages/run.py
     params:
@@ -248,7 +249,6 @@ stages:
     - cache/shards.py
     - experiments/assessment.py
     - experiments/comparison.py
-    - experiments/presets.py
     - experiments/provenance.py
     - experiments/report.py
     - experiments/reports/charts.py

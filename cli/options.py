@@ -16,7 +16,7 @@ Settings = Annotated[
 ]
 Device = Annotated[
     str | None,
-    Option(envvar="RCNN_DEVICE", help="cuda, cuda:1, mps or cpu. Default: every GPU, or the CPU."),
+    Option(envvar="RCNN_DEVICE", help="cuda, cuda:1, mps or cpu. Default: the best there is."),
 ]
 Workers = Annotated[
     int | None,

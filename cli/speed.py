@@ -47,18 +47,19 @@ def bench(
 
 
 def _lines(result: "Result") -> list[str]:
-    def amount(value: float, peak: int | None = None) -> str:
-        text = decimal(round(value)) if result.unit == "B" else f"{value:.3g} {result.unit}"
-        return f"{text}, peak memory {decimal(peak)}" if peak else text
+    def amount(value: float) -> str:
+        return decimal(round(value)) if result.unit == "B" else f"{value:.3g} {result.unit}"
 
-    lines, verdict = [f"ours: {amount(result.ours, result.our_peak)}"], []
+    lines, verdict = [f"ours: {amount(result.ours)}"], []
     if result.theirs is not None:
-        lines.append(f"{result.baseline}: {amount(result.theirs, result.their_peak)}")
+        lines.append(f"{result.baseline}: {amount(result.theirs)}")
     if result.ratio:
         verdict.append(f"{result.ratio:.1f}x")
     if result.spread:
         form = "{:.1f}x to {:.1f}x" if result.theirs else "{:.3g} s to {:.3g} s"
         verdict.append(f"turns from {form.format(*result.spread)}")
     if result.share_of_limit:
-        verdict.append(f"{result.share_of_limit:.0%} of the hardware's limit")
+        verdict.append(f"{result.share_of_limit:.1%} of the hardware's limit")
+    if result.peak:
+        verdict.append(f"peak memory {decimal(result.peak)}")
     return [*lines, "; ".join(filter(None, [*verdict, result.note]))]

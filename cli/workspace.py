@@ -27,7 +27,7 @@ def demo(
     workers: Workers = None,
 ) -> None:
     """Draw synthetic scenes, and run every stage on them."""
-    from ..experiments.workspaces import demo_workspace
+    from ..experiments.creation import demo_workspace
     from ..stages.params_file import parse_settings
 
     demo_workspace(folder, images, parse_settings(settings or ()))
@@ -43,7 +43,7 @@ def init(
     settings: Settings = None,
 ) -> None:
     """Make a workspace for a dataset."""
-    from ..experiments.workspaces import init_workspace
+    from ..experiments.creation import init_workspace
     from ..stages.params_file import parse_settings
 
     changes = parse_settings(settings or ()) | ({} if data is None else {"data.path": data})

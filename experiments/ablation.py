@@ -9,10 +9,10 @@ import numpy as np
 
 from ..pipeline.errors import RcnnError, listed
 from ..pipeline.scoring.bootstrap import interval, resamples
-from ..pipeline.scoring.matching import Matches, Truth
+from ..pipeline.scoring.matching import Matches
 from ..pipeline.scoring.precision import average_precisions, class_mean
 from ..stages.building import build
-from ..stages.detect import read_detections
+from ..stages.detect import read_detections, scored_truth
 from ..stages.params_file import parse_value, split_setting
 from ..stages.run import Run
 
@@ -152,7 +152,7 @@ def _score(run: Run, base: Run) -> Score:
 def _resampled_aps(run: Run) -> np.ndarray:
     def resample() -> np.ndarray:
         images = len(run.scored_samples)
-        matches = Matches(read_detections(run), Truth(run.scored_samples, run.dataset.classes))
+        matches = Matches(read_detections(run), scored_truth(run))
         outcomes = matches.outcomes(run.params.evaluate.match_iou)
         weights = run.remembered(("resamples", images), lambda: resamples(images))
         return average_precisions(matches, outcomes, run.metric, weights=weights)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ..cache.store import Artefact
-from ..pipeline.scoring.matching import Truth
-from ..stages.detect import read_detections
+from ..stages.detect import read_detections, scored_truth
 from ..stages.evaluate import details
 from ..stages.run import Run
 from .assessment import assess
@@ -20,7 +19,7 @@ _IMAGES_FOR_UNITS = 500  # Reading all of a large cache would take as long as de
 
 def build(run: Run) -> Artefact:
     dataset, match_iou = run.dataset, run.params.evaluate.match_iou
-    truth = Truth(run.scored_samples, dataset.classes)
+    truth = scored_truth(run)
     name = f"{run.params.backbone.name} {run.params.features.layer}"
     runs = assess({name: read_detections(run)}, {name: details(run)}, truth, run.metric, match_iou)
     notes = [*provenance(truth.samples), *dataset.notes]

@@ -22,7 +22,7 @@ def clip(boxes: np.ndarray, width: float, height: float) -> np.ndarray:
 
 
 @njit(cache=True, inline="always")
-def _overlap(a: np.ndarray, i: int, b: np.ndarray, j: int, of_first: bool) -> float:
+def overlap(a: np.ndarray, i: int, b: np.ndarray, j: int, of_first: bool) -> float:
     width = min(a[i, 2], b[j, 2]) - max(a[i, 0], b[j, 0])
     height = min(a[i, 3], b[j, 3]) - max(a[i, 1], b[j, 1])
     if width <= 0 or height <= 0:
@@ -37,7 +37,7 @@ def _overlap(a: np.ndarray, i: int, b: np.ndarray, j: int, of_first: bool) -> fl
 def _overlaps(a: np.ndarray, b: np.ndarray, of_first: bool) -> np.ndarray:
     result = np.empty(len(a))
     for i in range(len(a)):
-        result[i] = _overlap(a, i, b, i, of_first)
+        result[i] = overlap(a, i, b, i, of_first)
     return result
 
 
@@ -63,7 +63,7 @@ def _suppress(boxes: np.ndarray, threshold: float) -> np.ndarray:
         for i in range(len(ranked)):
             if kept[group, i]:
                 for j in range(i + 1, len(ranked)):
-                    if kept[group, j] and _overlap(ranked, i, ranked, j, False) > threshold:
+                    if kept[group, j] and overlap(ranked, i, ranked, j, False) > threshold:
                         kept[group, j] = False
     return kept
 

@@ -20,7 +20,7 @@ class FeatureScale:
     def observe(self, features: Features) -> None:
         if next(self._chosen):
             values = features[self._rng.permutation(len(features))[:_SAMPLED]].decode()
-            self._norms.append(np.sqrt(np.einsum("ij,ij->i", values, values)))
+            self._norms.append(np.linalg.norm(values, axis=1))
 
     @property
     def factor(self) -> float:

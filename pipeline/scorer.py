@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 
 class Scorer(NamedTuple):
@@ -20,7 +21,6 @@ class Scorer(NamedTuple):
         """Classes x regions: margins, or probabilities. An untrained class scores -inf."""
         scores = self.weights @ features.T + self.bias[:, None]
         if self.is_softmax:
-            odds = np.exp(scores - scores.max(axis=0))
-            scores = odds[1:] / odds.sum(axis=0)
+            scores = softmax(scores, axis=0)[1:]
         scores[~self.trained] = -np.inf
         return scores

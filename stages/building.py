@@ -1,7 +1,6 @@
 """Building what is not in the store yet."""
 
 import logging
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,9 +12,7 @@ from ..cache.store import Lost
 from .graph import Stage
 from .machine import Machine
 from .run import Run
-from .tasks import carry_out, own_device
-
-_one_at_a_time = threading.Lock()  # Training sets seeds and thread limits for the whole process.
+from .tasks import alone, carry_out, own_device
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +83,10 @@ def _build_group(stage: Stage, group: list[Run]) -> None:
 
 
 def _build_as_worker(stage: Stage, group: list[Run]) -> list[str]:
+    from .extraction import release_network  # It brings numba, which is slow to import.
+
     shared = replace(group[0], machine=Machine(own_device()))
-    with _one_at_a_time:
+    with alone:  # Training sets seeds and thread limits for the whole process.
+        release_network()
         _build_group(stage, [replace(shared, params=run.params) for run in group])
     return [stage.name for _ in group]

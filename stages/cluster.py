@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from ..pipeline.errors import RcnnError
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 8
+_JOBS_AHEAD = 1000  # The scheduler holds them, boxes and all.
 _RUN_AGAIN = "Run again: finished shards are kept"
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,7 @@ class Cluster:
         try:
             with ThreadPoolExecutor(1) as thread:  # A notebook's own has an event loop already.
                 thread.submit(asyncio.run, _greet(self.address)).result()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, TypeError) as error:
             raise RcnnError(
                 f"no Dask scheduler answers at {self.address} ({str(error) or 'timed out'}); "
                 "`dask scheduler` prints its address when it starts"
@@ -55,14 +57,13 @@ class Cluster:
 
         if not self.workers:
             log.warning("Waiting for a worker to join %s.", self.address)
-        # No other reference to the futures is kept, so that the cluster forgets what we have read.
-        finishing: Any = as_completed(
-            self._client.map(_checked, jobs, code=_code(), shared=shared, pure=False),
-            loop=self._client.loop,
-        )
+        futures = (self._client.submit(_checked, job, _code(), shared, pure=False) for job in jobs)
+        # No other reference to a future is kept, so that the cluster forgets what we have read.
+        finishing: Any = as_completed(islice(futures, _JOBS_AHEAD), loop=self._client.loop)
         try:
             for future in finishing:
                 yield future.result()
+                finishing.update(list(islice(futures, 1)))
         except KilledWorker:
             raise RcnnError(
                 f"one task killed several workers: give them more memory. {_RUN_AGAIN}"
@@ -73,10 +74,12 @@ class Cluster:
 
 async def _greet(address: str) -> None:
     """A client waits for ever at a port that accepts and stays silent, such as a dashboard's."""
-    from distributed.comm import connect
+    from distributed import Security
+    from distributed.comm.core import connect
 
+    credentials = Security().get_connection_args("client")
     async with asyncio.timeout(_CONNECT_SECONDS):
-        await (await connect(address)).close()
+        await (await connect(address, **credentials)).close()
 
 
 def _checked(job: Callable[[], T], code: str, shared: Path) -> T:

@@ -11,12 +11,12 @@ from ..cache.store import Artefact
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.datasets.results import devkit_files
 from ..pipeline.detections import Candidates, DatasetCap, Detections
-from ..pipeline.model import Model
 from ..pipeline.regression import Regressor
 from ..pipeline.scorer import Scorer
 from ..pipeline.scoring.matching import Matches, Truth
 from ..pipeline.scoring.threshold import display_threshold
-from .inputs import FeatureShard, feature_shards, read_network
+from .export import trained_model
+from .inputs import FeatureShard, feature_shards
 from .run import Run
 from .tasks import carry_out
 
@@ -39,13 +39,20 @@ def publish(run: Run) -> dict[str, str | bytes]:
     ids = [sample.id for sample in run.scored_samples]
     files = devkit_files(read_detections(run), ids, run.dataset.classes, run.scored_split)
     outputs: dict[str, str | bytes] = {f"detections/{name}": text for name, text in files.items()}
-    return outputs | {"model.safetensors": _model(run).to_bytes()}
+    samples = run.training_samples[:: -(-len(run.training_samples) // _IMAGES_FOR_THE_THRESHOLD)]
+    [found] = _detect([run], [samples])
+    threshold = display_threshold(Matches(found["regressed"], Truth(samples, run.dataset.classes)))
+    return outputs | {"model.safetensors": trained_model(run, threshold).to_bytes()}
 
 
 def read_detections(run: Run, kind: str = "regressed") -> Detections:
     """The scored images' detections: "regressed", or "plain" for the proposals' own boxes."""
     arrays = run.result("detect").arrays
     return Detections(*(arrays[f"{kind}.{name}"] for name in Detections.__dataclass_fields__))
+
+
+def scored_truth(run: Run) -> Truth:
+    return Truth(run.scored_samples, run.dataset.classes)
 
 
 class _Job(NamedTuple):
@@ -121,27 +128,3 @@ def _detect_in(shard: FeatureShard, layer: str, jobs: list[_Job]) -> Iterator[li
             }
             found.append(_Found(index, place, candidates.scores, detections))
         yield found
-
-
-def _model(run: Run) -> Model:
-    params, classes = run.params, run.dataset.classes
-    layer, proposals = params.features.layer, params.proposals
-    spec, weights = read_network(run)
-    samples = run.training_samples[:: -(-len(run.training_samples) // _IMAGES_FOR_THE_THRESHOLD)]
-    on_training = Matches(_detect([run], [samples])[0]["regressed"], Truth(samples, classes))
-    prior = run.result("proposals").arrays.get("prior")
-    return Model(
-        classes=classes,
-        search=proposals.search_arguments(),
-        max_boxes=proposals.max_boxes,
-        shape_prior=None if prior is None else prior.tolist(),
-        network=spec,
-        layer=layer,
-        max_per_image=params.detect.max_per_image,
-        nms_iou=params.detect.nms_iou,
-        threshold=display_threshold(on_training),
-        fingerprint=run.key("detect"),
-        weights={name: weights[name] for name in run.result("finetune").meta["tensors"][layer]},
-        scorer=Scorer(**run.result("svm").arrays),
-        regressor=Regressor(**run.result("regression").arrays),
-    )

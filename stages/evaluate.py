@@ -11,7 +11,7 @@ from ..pipeline.scoring.coverage import Coverage
 from ..pipeline.scoring.matching import Matches, Truth
 from ..pipeline.scoring.precision import average_precisions, class_mean, defined, sampled_curves
 from .building import ancestry
-from .detect import read_detections
+from .detect import read_detections, scored_truth
 from .inputs import read_proposals
 from .run import Run
 from .tables import csv_text
@@ -23,7 +23,7 @@ _LIBRARIES = ("classic-rcnn", "torch", "torchvision", "timm", "numpy", "numba")
 
 def build(run: Run) -> Artefact:
     dataset, match_iou = run.dataset, run.params.evaluate.match_iou
-    truth = Truth(run.scored_samples, dataset.classes)
+    truth = scored_truth(run)
     plain, regressed = (
         Matches(read_detections(run, kind), truth) for kind in ("plain", "regressed")
     )

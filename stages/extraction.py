@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,13 +12,13 @@ from ..cache.shards import pack_features, packed_size, unpack_features
 from ..cache.store import Store
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.network.spec import NetworkSpec
-from .tasks import own_device
+from .tasks import alone, own_device
 
 if TYPE_CHECKING:
     from ..pipeline.network.extractor import Extractor
 
 _loaded: dict["Network", "Extractor"] = {}
-_loading, _gpu = threading.Lock(), threading.Lock()
+_loading = threading.Lock()
 
 
 class Shard(NamedTuple):
@@ -56,8 +55,10 @@ class Network:
                 _loaded[self] = Extractor(self.spec, weights, self.layers, device)
             return _loaded[self]
 
-    def release(self) -> None:
-        _loaded.pop(self, None)
+
+def release_network() -> None:
+    with _loading:
+        _loaded.clear()
 
 
 def fill(network: Network, shard: Shard, folder: Path) -> Iterator[Filled]:
@@ -70,12 +71,13 @@ def fill(network: Network, shard: Shard, folder: Path) -> Iterator[Filled]:
         images = extractor.from_pool5(pool5)
     else:
         images = extractor.stream((each.read(folder) for each in shard.samples), shard.boxes)
+    if extractor.device.type != "cpu":
+        with alone:  # A GPU's memory is reckoned for one task.
+            images = list(images)
     found = []
-    # A worker's threads take turns at a GPU, whose memory is reckoned for one of them.
-    with nullcontext() if extractor.device.type == "cpu" else _gpu:
-        for features, boxes in zip(images, shard.boxes, strict=True):
-            found.append(features)
-            yield Filled(len(boxes), sum(packed_size(features[layer]) for layer in missing))
+    for features, boxes in zip(images, shard.boxes, strict=True):
+        found.append(features)
+        yield Filled(len(boxes), sum(packed_size(features[layer]) for layer in missing))
     ids = [sample.id for sample in shard.samples]
     for layer, name in missing.items():
         store.save(name, pack_features(ids, shard.boxes, [each[layer] for each in found]))

@@ -3,19 +3,20 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import partial
 
 from ..cache.fingerprint import fingerprint
 from ..cache.shards import into_shards
 from ..cache.store import Artefact, Store
 from .estimates import announce, check_disk
-from .extraction import Filled, Network, Shard, fill
+from .extraction import Filled, Network, Shard, fill, release_network
 from .inputs import read_proposals, stored_network, training_regions
 from .previews import contact_sheet
 from .run import Run
 from .tasks import carry_out
 
-_REGIONS_A_SHARD = 4096
+REGIONS_A_SHARD = 4096
 _MOST_IMAGES_A_SHARD = 32
 _TYPICAL_PROPOSALS = 2000
 _SECONDS_TO_JUDGE_BY = 10
@@ -63,7 +64,7 @@ def _plan(run: Run, layers: list[str]) -> list[Shard]:
     code = run.code_of("pipeline/network/extractor.py", "cache/shards.py")
     recipe = code, network["spec"], network["digest"]
     an_image = run.params.proposals.max_boxes or _TYPICAL_PROPOSALS
-    typical = min(max(1, _REGIONS_A_SHARD // an_image), _MOST_IMAGES_A_SHARD)
+    typical = min(max(1, REGIONS_A_SHARD // an_image), _MOST_IMAGES_A_SHARD)
 
     shards = []
     for split, with_truth in ((run.dataset.train, True), (run.dataset.test, False)):
@@ -79,22 +80,25 @@ def _plan(run: Run, layers: list[str]) -> list[Shard]:
 
 def _extract(run: Run, shards: list[Shard], layers: list[str]) -> None:
     machine, total = run.machine, _regions(shards)
-    network = Network(run.store, *stored_network(run), tuple(layers), machine.device)
-    devices = []
-    if not machine.cluster:
+    if machine.cluster:
+        devices, device = [], None  # Each worker chooses its own.
+    else:
         from ..pipeline.network.devices import every_device  # Only now is torch worth importing.
 
         devices = every_device(machine.device)
+        device = machine.device
     log.info("features: %d regions on %s", total, machine.scheduler or ", ".join(devices))
+    network = Network(run.store, *stored_network(run), tuple(layers), device)
     tasks = [partial(fill, network, shard, run.image_folder) for shard in shards]
     count = sum(len(shard.samples) for shard in shards)
     try:
-        images = iter(machine.track(carry_out(run, tasks, devices=devices), count, "features"))
-        _announce(run.store, images, total)
-        for _ in images:
-            pass
+        with closing(carry_out(run, tasks, devices=devices)) as filled:
+            images = iter(machine.track(filled, count, "features"))
+            _announce(run.store, images, total)
+            for _ in images:
+                pass
     finally:
-        network.release()
+        release_network()
 
 
 def _announce(store: Store, images: Iterator[Filled], total: int) -> None:

@@ -11,8 +11,7 @@ import numpy as np
 
 from ..cache.fingerprint import fingerprint
 from ..cache.store import Artefact
-from ..pipeline.datasets.dataset import seeded_choice
-from ..pipeline.errors import RcnnError
+from ..pipeline.datasets.dataset import Sample, seeded_choice
 from ..pipeline.labels import window_labels
 from ..pipeline.network.backbones import create_backbone
 from ..pipeline.network.extractor import load_network
@@ -70,29 +69,36 @@ def publish(run: Run) -> dict[str, str]:
     return {"plots/finetune.csv": csv_text(_CURVE, run.result("finetune").meta["curve"])}
 
 
+def training_recipe(run: Run) -> Recipe:
+    return Recipe(**run.params.finetune.model_dump(exclude={"positive_iou"}))
+
+
+def labelled_windows(run: Run, samples: list[Sample]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Each image's regions, and their labels."""
+    proposals, classes = read_proposals(run), len(run.dataset.classes)
+    boxes = [training_regions(sample, proposals[sample.id]) for sample in samples]
+    positive_iou = run.params.finetune.positive_iou
+    return boxes, [window_labels(s, own, classes, positive_iou) for s, own in zip(samples, boxes)]
+
+
 def _finetuned(
     run: Run, spec: NetworkSpec, start: Weights, pool5_width: int
 ) -> tuple[Weights, Artefact]:
     """The weights, and the head with its curve. An edit to the test split leaves them be."""
     settings, samples = run.params.finetune, run.dataset.train
-    proposals, classes = read_proposals(run), len(run.dataset.classes)
-    boxes = [training_regions(sample, proposals[sample.id]) for sample in samples]
-    labels = [
-        window_labels(sample, regions, classes, settings.positive_iou)
-        for sample, regions in zip(samples, boxes)
-    ]
-    images = list(map(run.image_identity, samples))
+    classes, (boxes, labels) = len(run.dataset.classes), labelled_windows(run, samples)
+    pixels = list(map(run.image_identity, samples))
     recipe = run.code_of("stages/finetune.py"), asdict(spec), settings.model_dump(), classes
-    key = fingerprint(recipe, start, images, boxes, labels)
+    key = fingerprint(recipe, start, pixels, boxes, labels)
 
     name = f"finetune/head/{key}"
     if run.store.has(name) and run.store.has((done := run.store.load(name)).meta["weights"]):
         weights = run.store.load(done.meta["weights"]).arrays
     else:
-        values = sum(map(len, proposals.values())) * pool5_width
-        check_disk(run.store, "features", values * _BYTES_A_FEATURE)
-        recipe = Recipe(**settings.model_dump(exclude={"positive_iou"}))
-        trainer = Trainer(spec, start, classes, recipe, run.machine.device)
+        images = len(samples) + len(run.dataset.test)
+        values = np.mean([len(each) for each in boxes]) * images * pool5_width
+        check_disk(run.store, "features", float(values) * _BYTES_A_FEATURE)
+        trainer = Trainer(spec, start, classes, training_recipe(run), run.machine.device)
         checkpoint = f"finetune/checkpoint/{key}"
         run.plan("finetune", [checkpoint, name])
         curve = _train(run, trainer, _pools(run, boxes, labels), checkpoint)
@@ -118,19 +124,14 @@ def _pools(
         rows = [row for row, id in enumerate(ids) if (id in held_out) == is_held_out]
         return WindowPool(rows, [boxes[row] for row in rows], [labels[row] for row in rows])
 
-    training = pool(False)
-    if not training.has_both_kinds:
-        raise RcnnError(
-            "fine-tuning needs both foreground and background regions: change "
-            "finetune.positive_iou, or raise proposals.max_boxes"
-        )
-    return training, pool(True)
+    return pool(False), pool(True)
 
 
 def _train(
     run: Run, trainer: Trainer, pools: tuple[WindowPool, WindowPool], checkpoint: str
 ) -> list[list[Any]]:
     training, watched = pools
+    training.require_both_kinds()
     progress = {"curve": [], "losses": []}
     if run.store.has(checkpoint):
         saved = run.store.load(checkpoint)

@@ -12,6 +12,7 @@ _ROOT = Path(__file__).parents[1]
 # Beside the method, these have a say in results. The rest only decides what runs when.
 _HELPERS = (
     "cache/shards.py",
+    "stages/export.py",
     "stages/extraction.py",
     "stages/inputs.py",
     "stages/previews.py",

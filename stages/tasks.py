@@ -1,14 +1,15 @@
 """Carrying out a stage's tasks: in this process, in several, or on a cluster."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import partial
-from itertools import chain
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from ..pipeline.errors import RcnnError
 from .run import Run
 
 T = TypeVar("T")
@@ -18,10 +19,12 @@ Task = Callable[[], Iterable[T]]
 
 _DEVICE = "RCNN_DEVICE"
 
+alone = threading.Lock()  # for the tasks that a worker's threads must not do side by side
+
 
 def carry_out(
     run: Run, tasks: Sequence[Task[T]], *, processes: int = 1, devices: Sequence[str] = ()
-) -> Iterator[T]:
+) -> Generator[T, None, None]:
     """What the tasks yield, in any order of the tasks.
 
     Without a cluster, they get up to `processes` processes, or one for each of `devices`.
@@ -39,7 +42,15 @@ def carry_out(
         finished = Parallel(processes, return_as="generator_unordered")(delayed(j)() for j in jobs)
     else:
         finished = (task() for task in tasks)
-    return chain.from_iterable(finished)
+    try:
+        with closing(finished):
+            for values in finished:
+                yield from values
+    except BrokenExecutor:
+        raise RcnnError(
+            "a worker process was killed, most likely for lack of memory: lower --workers. "
+            "Finished shards are kept"
+        ) from None
 
 
 def own_device() -> str | None:

@@ -11,8 +11,9 @@ import timm
 import torch
 from hypothesis import HealthCheck, settings
 from rcnn.cli.main import main
+from rcnn.experiments.creation import init_workspace
 from rcnn.experiments.scenes import draw_scenes
-from rcnn.experiments.workspaces import init_workspace, open_workspace
+from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline.network.extractor import Extractor
 from safetensors.torch import save_file
 

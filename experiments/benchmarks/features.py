@@ -1,26 +1,26 @@
-"""From image files to a written cache: the time, and the size."""
+"""From image files to a written cache, beside a plain warp and a float32 network."""
 
-import math
+import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from ...cache.store import Artefact, Store
 from ...pipeline.network.devices import true_float32
-from ...pipeline.network.extractor import Extractor, load_network
-from ...stages.extraction import Network, Shard, fill
-from ...stages.features import cached_layers
+from ...pipeline.network.extractor import Extractor
+from ...stages.extraction import Network, Shard, fill, release_network
+from ...stages.features import REGIONS_A_SHARD, cached_layers
 from ...stages.inputs import read_network, read_proposals
 from ...stages.run import Run
 from ...stages.workspace import Workspace
 from .hardware import device_flops
 from .inputs import built, sizes
-from .plain_network import aligned, cache_features, resized
+from .plain_network import aligned, cache_features, plain_network, resized
 from .timing import TURNS, Result, Turns
 
 _CPU_REGIONS_AN_IMAGE = 20  # A CPU would take hours over all the proposals.
@@ -37,40 +37,41 @@ def features(workspace: Workspace, images: int) -> Iterator[Result]:
         try:
             yield from _contests(run, network, images)
         finally:
-            network.release()
+            release_network()
 
 
 def _contests(run: Run, network: Network, images: int) -> Iterator[Result]:
     extractor, store, layers = network.extractor(), network.store, network.layers
     device, is_cpu = extractor.device, extractor.device.type == "cpu"
-    backbone, warp = load_network(*read_network(run), layers)
-    backbone.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone, warp = plain_network(run, layers, device)
 
-    def ours(shard: Shard) -> None:
-        for _ in fill(network, shard, run.image_folder):
-            pass
-        for name in shard.names.values():
-            store.path(name).unlink()
+    def ours(shards: list[Shard]) -> None:
+        for shard in shards:
+            for _ in fill(network, shard, run.image_folder):
+                pass
+            for name in shard.names.values():
+                store.path(name).unlink()
 
     @true_float32()
-    def theirs(shard: Shard) -> None:
+    def theirs(shards: list[Shard]) -> None:
         crops = resized if is_cpu else aligned
-        batches = (
-            batch
-            for sample, boxes in zip(shard.samples, shard.boxes)
-            for batch in crops(sample.read(run.image_folder), boxes, warp, device)
-        )
-        cache_features(backbone, batches, layers, store.root / "plain.h5")
+        for shard in shards:
+            batches = (
+                batch
+                for sample, boxes in zip(shard.samples, shard.boxes)
+                for batch in crops(sample.read(run.image_folder), boxes, warp, device)
+            )
+            cache_features(backbone, batches, layers, store.root / "plain.h5")
 
     a_region = _flops(extractor) / device_flops(device, extractor.dtype)
-    shards = [
-        _shard(run, count, count * _CPU_REGIONS_AN_IMAGE if is_cpu else math.inf, layers)
+    inputs = [
+        _shards(run, count, count * _CPU_REGIONS_AN_IMAGE if is_cpu else sys.maxsize, layers)
         for count in sizes(images)
     ]
-    Turns(shards[:1], ours, theirs)  # Compiling and warming up are not part of it.
-    for shard in shards:
-        regions = sum(map(len, shard.boxes))
-        result = Turns([shard] * TURNS, ours, theirs).result(
+    Turns(inputs[:1], ours, theirs)  # Compiling and warming up are not part of it.
+    for shards in inputs:
+        regions = sum(len(boxes) for shard in shards for boxes in shard.boxes)
+        result = Turns([shards] * TURNS, ours, theirs).result(
             f"features, {network.spec.name} at {warp.size} px, {regions} regions",
             f"{'cv2.resize' if is_cpu else 'roi_align'} and batched float32",
             limit=regions * a_region,
@@ -78,15 +79,16 @@ def _contests(run: Run, network: Network, images: int) -> Iterator[Result]:
         yield replace(result, note=f"{regions / result.ours:.0f} regions a second")
 
 
-def _shard(run: Run, images: int, regions: float, layers: tuple[str, ...]) -> Shard:
-    """The first `images`, or as few of them as hold `regions`."""
-    proposals, shard = read_proposals(run), Shard([], [], {layer: layer for layer in layers})
+def _shards(run: Run, images: int, regions: int, layers: tuple[str, ...]) -> list[Shard]:
+    """The first `images`, or as few of them as hold `regions`, in shards of the stage's size."""
+    proposals, done = read_proposals(run), 0
+    shards = defaultdict(lambda: Shard([], [], {layer: layer for layer in layers}))
     for sample in run.dataset.train[:images]:
-        if regions > 0:
-            shard.samples.append(sample)
-            shard.boxes.append(proposals[sample.id][: min(regions, len(proposals[sample.id]))])
-            regions -= len(shard.boxes[-1])
-    return shard
+        if len(boxes := proposals[sample.id][: regions - done]):
+            shards[done // REGIONS_A_SHARD].samples.append(sample)
+            shards[done // REGIONS_A_SHARD].boxes.append(boxes)
+            done += len(boxes)
+    return list(shards.values())
 
 
 @torch.inference_mode()
@@ -98,17 +100,3 @@ def _flops(extractor: Extractor) -> int:
     with FlopCounterMode(display=False) as counter:
         extractor.backbone(batch, extractor.layers)
     return counter.get_total_flops()
-
-
-def cache(workspace: Workspace, images: int) -> Iterator[Result]:
-    run = built(workspace, "features", images)
-    meta = run.result("features").meta
-    size = sum(run.store.path(name).stat().st_size for name in meta["shards"])
-    layers = " and ".join(meta["index"][0]["layers"])
-    yield Result(
-        f"cache, a region's {layers} ({meta['regions']} regions)",
-        size / meta["regions"],
-        "float32 pool5",
-        float(np.prod(run.result("finetune").meta["grid"]) * np.float32().nbytes),
-        unit="B",
-    )

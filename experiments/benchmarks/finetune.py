@@ -9,17 +9,16 @@ import torch
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
-from ...pipeline.labels import window_labels
 from ...pipeline.network.devices import true_float32
-from ...pipeline.network.extractor import load_network
-from ...pipeline.network.finetuning import Classifier, Recipe, Trainer
+from ...pipeline.network.finetuning import Classifier, Trainer
 from ...pipeline.network.sampling import PixelBank, WindowPool
-from ...stages.inputs import read_network, read_proposals, training_regions
+from ...stages.finetune import labelled_windows, training_recipe
+from ...stages.inputs import read_network
 from ...stages.run import Run
 from ...stages.workspace import Workspace
 from .hardware import device_flops
 from .inputs import built
-from .plain_network import WindowSet, training_steps
+from .plain_network import WindowSet, plain_network, training_steps
 from .timing import Result, Turns
 
 _CPU_STEPS, _GPU_STEPS, _WARMING_STEPS = 4, 200, 2
@@ -34,20 +33,16 @@ def finetune(workspace: Workspace, images: int) -> Iterator[Result]:
 
 
 def _contest(run: Run, images: int, batch_size: int) -> Result:
-    settings, classes = run.params.finetune, len(run.dataset.classes)
-    samples, proposals = run.dataset.train[:images], read_proposals(run)
-    boxes = [training_regions(sample, proposals[sample.id]) for sample in samples]
-    labels = [window_labels(s, b, classes, settings.positive_iou) for s, b in zip(samples, boxes)]
-    pool = WindowPool(range(len(samples)), boxes, labels)
-    recipe = Recipe(**settings.model_dump(exclude={"positive_iou"}))
-    recipe = replace(recipe, iterations=10 * _GPU_STEPS, batch_size=batch_size)
+    samples, classes = run.dataset.train[:images], len(run.dataset.classes)
+    pool = WindowPool(range(len(samples)), *labelled_windows(run, samples))
+    pool.require_both_kinds()
+    recipe = replace(training_recipe(run), iterations=10 * _GPU_STEPS, batch_size=batch_size)
     trainer = Trainer(*read_network(run), classes, recipe, run.machine.device)
     device = trainer.device
     steps = _CPU_STEPS if device.type == "cpu" else _GPU_STEPS
 
-    backbone, warp = load_network(*read_network(run), ["fc7"])
-    model = Classifier(backbone, classes, recipe.seed).train()
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone, warp = plain_network(run, ["fc7"], torch.device("cpu"))
+    model = Classifier(backbone, classes, recipe.seed).to(device).train()
     count = batch_size * (_WARMING_STEPS + steps)
     windows = pool.draw(np.random.default_rng(0), count, recipe.foreground_fraction, mirror=True)
     # On a CPU, loading in the background would only take cores from the network, and from ours.

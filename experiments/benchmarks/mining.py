@@ -23,7 +23,7 @@ def mining(workspace: Workspace, images: int) -> Iterator[Result]:
     run = built(workspace, "features", images)
     layer, classes = run.params.features.layer, len(run.dataset.classes)
     cached = list(read_regions(run, run.training_samples[:images], [layer]))
-    problem = Problem({each.sample.id for each in cached}, **run.params.svm.model_dump())
+    problem = Problem((), **run.params.svm.model_dump())
 
     def mine(solver: str, own: list[Regions]) -> Scorer:
         posed = replace(problem, ids={each.sample.id for each in own}, solver=solver)

@@ -1,6 +1,6 @@
 """The network's baselines: what one would write with OpenCV, torchvision and plain PyTorch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -13,13 +13,20 @@ from torchvision.ops import roi_align
 
 from ...pipeline.datasets.dataset import Sample
 from ...pipeline.network.backbones import Backbone
+from ...pipeline.network.extractor import load_network
 from ...pipeline.network.sampling import Batch
 from ...pipeline.network.warp import Warp
+from ...stages.inputs import read_network
+from ...stages.run import Run
 
 # The fastest of the usual sizes on a CPU, and a usual one elsewhere.
 _CPU_BATCH, _GPU_BATCH = 16, 256
 
-Crops = Callable[[np.ndarray, np.ndarray, Warp, torch.device], Iterator[torch.Tensor]]
+
+def plain_network(run: Run, layers: Collection[str], device: torch.device) -> tuple[Backbone, Warp]:
+    """The run's network as its library has it: in float32, with channels last."""
+    backbone, warp = load_network(*read_network(run), layers)
+    return backbone.eval().to(device, memory_format=torch.channels_last), warp  # type: ignore
 
 
 def resized(

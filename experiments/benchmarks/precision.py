@@ -9,7 +9,6 @@ from ...pipeline.datasets.dataset import Sample
 from ...pipeline.detections import Candidates, DatasetCap, Detections
 from ...pipeline.features import Features
 from ...pipeline.network.devices import batch_size, choose_device, true_float32
-from ...pipeline.network.extractor import load_network
 from ...pipeline.network.warp import Windows, flat_pixels
 from ...pipeline.regions import Regions
 from ...pipeline.regression import train_regressor
@@ -17,10 +16,11 @@ from ...pipeline.scoring.bootstrap import interval, resamples
 from ...pipeline.scoring.matching import Matches, Truth
 from ...pipeline.scoring.precision import average_precisions, class_mean
 from ...pipeline.svm.mining import Problem, train_svms
-from ...stages.inputs import read_network, read_regions
+from ...stages.inputs import read_regions
 from ...stages.run import Run
 from ...stages.workspace import Workspace
 from .inputs import built
+from .plain_network import plain_network
 from .timing import Result
 
 _Read = Callable[[Sequence[Sample]], Iterable[Regions]]
@@ -62,8 +62,7 @@ def precision(workspace: Workspace, images: int) -> Iterator[Result]:
 @torch.inference_mode()
 def _in_float32(run: Run, images: Iterable[Regions], layers: set[str]) -> Iterator[Regions]:
     device = choose_device(run.machine.device)
-    backbone, warp = load_network(*read_network(run), layers)
-    backbone.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone, warp = plain_network(run, layers, device)
     step = batch_size(device, backbone, warp.size)
     for regions in images:
         image, count = regions.sample.read(run.image_folder), len(regions.boxes)

@@ -14,7 +14,7 @@ from .timing import TURNS, Result, Turns
 
 _DETECTIONS_A_UNIT = 1000  # for each of `--images`
 _MATCH_IOU = 0.5
-_JITTER, _WRONG_CLASS = 0.2, 0.5
+_JITTER, _WRONG_CLASS = 0.4, 0.5
 
 
 def scoring(workspace: Workspace, images: int) -> Iterator[Result]:
@@ -49,7 +49,7 @@ def _near_objects(truth: Truth, count: int) -> Detections:
         truth.images[objects],
         np.where(rng.random(count) < _WRONG_CLASS, guesses, labels),
         rng.random(count, np.float32),
-        boxes + sides * rng.uniform(-2 * _JITTER, 2 * _JITTER, boxes.shape),
+        boxes + sides * rng.uniform(-_JITTER, _JITTER, boxes.shape),
     )
 
 

@@ -21,4 +21,4 @@ def startup(workspace: Workspace, images: int) -> Iterator[Result]:
         if argument == "run" and any(map(workspace.staleness, workspace.run.stages)):
             raise RcnnError("`rcnn run` has work to do; run it first")
         result = Turns([argument] * _TURNS, call).result(f"startup, rcnn {argument}")
-        yield replace(result, our_peak=None)  # The peak is ours, not the command's.
+        yield replace(result, peak=None)  # The peak is ours, not the command's.

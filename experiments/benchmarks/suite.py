@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ...pipeline.errors import RcnnError, listed
 from ...stages.workspace import Workspace
+from .cache import cache
 from .classes import classes
-from .features import cache, features
+from .features import features
 from .finetune import finetune
 from .mining import mining
 from .precision import precision

@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_SAMPLES = 0.02
 
 @dataclass(frozen=True)
 class Result:
-    """Amounts are a turn's mean, in `unit`. Peaks are the whole process's resident bytes."""
+    """Amounts are a turn's mean, in `unit`. `peak` is the process's, with both contenders in it."""
 
     work: str
     ours: float
@@ -26,8 +26,7 @@ class Result:
     theirs: float | None = None
     unit: str = "s"
     spread: tuple[float, float] | None = None  # of the turns' ratios, or else of our amounts
-    our_peak: int | None = None
-    their_peak: int | None = None
+    peak: int | None = None  # resident bytes
     share_of_limit: float | None = None
     note: str = ""
 
@@ -41,11 +40,11 @@ class Turns(Generic[T]):
 
     def __init__(self, inputs: Sequence[T], *contenders: Callable[[T], object]) -> None:
         self.seconds = np.zeros((len(contenders), len(inputs)))
-        self.peaks = [0] * len(contenders)
+        self.peak = 0
         self.answers: list = [None] * len(contenders)  # to the last input
         for column, each in enumerate(inputs):
             for row, contender in enumerate(contenders):
-                with self._watching_memory(row):
+                with self._watching_memory():
                     started = time.perf_counter()
                     self.answers[row] = contender(each)
                     self.seconds[row, column] = time.perf_counter() - started
@@ -62,19 +61,18 @@ class Turns(Generic[T]):
             baseline,
             float(theirs[0].mean()) if theirs else None,
             spread=(float(low), float(high)),
-            our_peak=self.peaks[0],
-            their_peak=self.peaks[1] if theirs else None,
+            peak=self.peak,
             share_of_limit=limit and float(limit / ours.mean()),
             note=note,
         )
 
     @contextmanager
-    def _watching_memory(self, row: int) -> Iterator[None]:
+    def _watching_memory(self) -> Iterator[None]:
         process, ended = psutil.Process(), threading.Event()
 
         def watch() -> None:
             while True:
-                self.peaks[row] = max(self.peaks[row], process.memory_info().rss)
+                self.peak = max(self.peak, process.memory_info().rss)
                 if ended.wait(_SECONDS_BETWEEN_SAMPLES):
                     return
 

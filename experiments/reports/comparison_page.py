@@ -1,6 +1,7 @@
 """The evaluation report: one page for one run or for many, and its tables."""
 
 import json
+import warnings
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -56,7 +57,9 @@ def comparison_files(comparison: Comparison) -> dict[str, str]:
 def comparison_page(comparison: Comparison, units: Mapping[str, str] | None = None) -> str:
     """`units` are pictures of pool5 units, as URIs by caption."""
     runs, classes = comparison.runs, comparison.truth.classes
-    with ThreadPoolExecutor(1) as painter:  # Decoding images leaves the interpreter to matplotlib.
+    # Decoding images leaves the interpreter to matplotlib. Both threads silence warnings for a
+    # while, and could leave each other's filters behind.
+    with warnings.catch_warnings(), ThreadPoolExecutor(1) as painter:
         galleries = painter.submit(_galleries, comparison)
         curves = {
             "all": _curves("Mean over classes", runs, None),

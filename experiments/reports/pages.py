@@ -1,8 +1,6 @@
 """Filling the templates. Every value is escaped."""
 
-from importlib.resources import files
-
-from jinja2 import Environment, FunctionLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
 from ...stages.estimates import duration
@@ -14,7 +12,7 @@ METRICS = {"11point": "11-point AP", "area": "Area AP"}
 
 def render(template: str, **values: object) -> str:
     environment = Environment(
-        loader=FunctionLoader(lambda name: (files(templates) / name).read_text("utf-8")),
+        loader=PackageLoader(templates.__name__, ""),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -45,10 +45,13 @@ class CocoSource:
         self.categories: dict[str, dict[str, str]] = {}
         self._annotations: dict[str, Annotation] = {}
         self._unlabelled: set[str] = set()
-        self._images = defaultdict(list)
-        for file in files:
-            if file.suffix.lower() in IMAGE_SUFFIXES:
-                self._images[composed(file.name)].append(file)
+        images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+        self._image_count = len(images)
+        self._by_ending = defaultdict(list)  # by the last parts of a path, however many
+        for file in images:
+            parts = tuple(map(composed, file.parts))
+            for start in range(len(folder.parts) - 1, len(parts)):
+                self._by_ending[parts[start:]].append(file)
 
         instances = [file for file in documents if file.name.lower().startswith("instances_")]
         self._documents = defaultdict(list)
@@ -77,7 +80,7 @@ class CocoSource:
         return sorted(self.split(self.split_names()[0]))
 
     def unlabelled_count(self) -> int:
-        return sum(map(len, self._images.values())) - len(self._annotations)
+        return self._image_count - len(self._annotations)
 
     def is_labelled(self, id: str) -> bool:
         return id not in self._unlabelled
@@ -137,7 +140,8 @@ class CocoSource:
     def _find_image(self, file_name: str, document: Path, split: str) -> tuple[str, Path | None]:
         """An image's id, and its file if that is there."""
         listed_as = PureWindowsPath(composed(file_name))  # It splits at either slash.
-        files = namesakes = self._images.get(listed_as.name, [])
+        namesakes = self._by_ending.get((listed_as.name,), [])
+        files = self._by_ending.get(listed_as.parts, namesakes)
         for fits in (
             lambda file: file.parts[-len(listed_as.parts) :] == listed_as.parts,
             lambda file: split in _SPLIT.findall(file.relative_to(self.folder).as_posix().lower()),

@@ -5,6 +5,7 @@ reads. AlexNet and VGG also have `fc6` between them.
 """
 
 import math
+import threading
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -211,23 +212,19 @@ class _TorchvisionNetwork(Backbone):
         self.net = torchvision.models.get_model(model, **options)
         weighted = [n for n, m in self.net.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)]
         self.net.set_submodule(weighted[-1], nn.Identity())
+        self._grids: dict[int, torch.Tensor] = {}  # by thread, as several run the network at once
+        for part in self.net.children():
+            for inner in (part, *part.children()):
+                inner.register_forward_hook(self._note_grid)
+
+    def _note_grid(self, _module: nn.Module, _inputs: object, output: torch.Tensor) -> None:
+        """torchvision has no common name for the grid: it is the last output with several cells."""
+        if output.ndim > 2 and output.shape[-1] > 1:
+            self._grids[threading.get_ident()] = output
 
     def _grid_and_top(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        # torchvision has no common name for the grid: it is the last output with several cells.
-        grids = {}
-
-        def note(_module: nn.Module, _inputs: object, output: torch.Tensor) -> None:
-            if output.ndim > 2 and output.shape[-1] > 1:
-                grids["last"] = output
-
-        parts = [inner for part in self.net.children() for inner in (part, *part.children())]
-        hooks = [part.register_forward_hook(note) for part in parts]
-        try:
-            top = self.net(batch)
-        finally:
-            for hook in hooks:
-                hook.remove()
-        return grids["last"], top
+        top = self.net(batch)
+        return self._grids.pop(threading.get_ident()), top
 
     def adapt(self, weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         # DenseNet's published files say "norm.1" where its modules say "norm1".

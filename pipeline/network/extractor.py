@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -144,7 +145,10 @@ def _fold_batch_norm(backbone: Backbone) -> None:
     """
     if type(backbone.net).__name__ == "ResNet":
         for block in list(backbone.net.modules()):
-            for (first, conv), (second, norm) in pairwise(list(block.named_children())):
+            for (_, conv), (name, norm) in pairwise(list(block.named_children())):
                 if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                    block.add_module(first, nn.utils.fuse_conv_bn_eval(conv, norm))
-                    block.add_module(second, nn.Identity())
+                    mean, variance = cast(Any, (norm.running_mean, norm.running_var))
+                    conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
+                        conv.weight, conv.bias, mean, variance, norm.eps, norm.weight, norm.bias
+                    )
+                    block.add_module(name, nn.Identity())

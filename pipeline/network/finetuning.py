@@ -137,6 +137,7 @@ class Trainer:
 
     def checkpoint(self) -> Weights:
         state = self.model.state_dict() | {"step": torch.tensor(self.step)}
+        state |= {f"scaler.{k}": torch.tensor(v) for k, v in self._scaler.state_dict().items()}
         for name, parameter in self.model.named_parameters():
             if (velocity := self.optimiser.state[parameter].get("momentum_buffer")) is not None:
                 state[f"momentum.{name}"] = velocity
@@ -146,6 +147,9 @@ class Trainer:
         tensors = {name: torch.from_numpy(array) for name, array in checkpoint.items()}
         self.step = int(tensors["step"])
         self.model.load_state_dict({name: tensors[name] for name in self.model.state_dict()})
+        scaler = self._scaler.state_dict()
+        saved = {k: tensors[f"scaler.{k}"].item() for k in scaler if f"scaler.{k}" in tensors}
+        self._scaler.load_state_dict(scaler | saved)
         for name, parameter in self.model.named_parameters():
             if (velocity := tensors.get(f"momentum.{name}")) is not None:
                 buffer = torch.empty_like(parameter).copy_(velocity)

@@ -7,6 +7,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import torch
 
+from ..errors import RcnnError
 from ..labels import BACKGROUND
 from .warp import Warp, Windows, flat_pixels
 
@@ -66,6 +67,13 @@ class WindowPool:
     @property
     def has_both_kinds(self) -> bool:
         return len(self.foreground) > 0 and len(self.background) > 0
+
+    def require_both_kinds(self) -> None:
+        if not self.has_both_kinds:
+            raise RcnnError(
+                "fine-tuning needs both foreground and background regions: change "
+                "finetune.positive_iou, or raise proposals.max_boxes"
+            )
 
     def draw(
         self, rng: np.random.Generator, size: int, foreground_fraction: float, *, mirror: bool

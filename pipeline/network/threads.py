@@ -1,8 +1,12 @@
 """Keeping a device busy from several threads."""
 
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import lru_cache
+from itertools import chain
 from typing import TypeVar
 
 import torch
@@ -21,7 +25,7 @@ def run_ahead(groups: Iterable[list[Callable[[], T]]], device: torch.device) -> 
     """
     cores = torch.get_num_threads()
     threads = _THREADS.get(device.type, cores)
-    pool = ThreadPoolExecutor(threads, initializer=_use_one_core)
+    pool = _pool(threads, os.getpid(), threading.get_ident())
     started: deque[list[Future[T]]] = deque()
     try:
         for jobs in groups:
@@ -31,8 +35,14 @@ def run_ahead(groups: Iterable[list[Callable[[], T]]], device: torch.device) -> 
         while started:
             yield [job.result() for job in started.popleft()]
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([job for job in chain.from_iterable(started) if not job.cancel()])
         torch.set_num_threads(cores)  # Threads that start later copy the last setting made.
+
+
+@lru_cache
+def _pool(threads: int, _process: int, _caller: int) -> ThreadPoolExecutor:
+    """Each caller keeps its threads, since cuDNN's plans and our scratch memory belong to them."""
+    return ThreadPoolExecutor(threads, initializer=_use_one_core)
 
 
 def _use_one_core() -> None:

@@ -33,6 +33,7 @@ def transform_tiles(
     """Fill `tiles` from `pixels`; or, given a `bias` to add, `pixels` from `tiles`.
 
     `pixels` is images x height x width x channels, and `tiles` is points x tiles x channels.
+    Only the length of `span` counts: numba knows a tuple's, and unrolls over it.
     """
     count = tiles.shape[1]
     if threads == 1:  # Some of numba's thread pools abort when two threads enter them at once.

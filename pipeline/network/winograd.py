@@ -120,7 +120,7 @@ class _Plan:
 
     def __init__(self, step: int, taps: int) -> None:
         self.step, self.taps, span = step, taps, step + taps - 1
-        self.span = tuple(range(span))  # Numba knows a tuple's length, and unrolls over it.
+        self.span = tuple(range(span))
 
         def evaluation(coefficients: int) -> np.ndarray:
             finite = np.vander(np.array(_POINTS[: span - 1], float), coefficients, increasing=True)

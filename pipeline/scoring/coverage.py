@@ -8,6 +8,7 @@ from ..boxes import iou
 from .matching import Truth
 from .precision import class_mean
 
+_FOUND_IOU = 0.5
 _COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 
 
@@ -32,15 +33,15 @@ class Coverage:
         """The mean average best overlap."""
         return float(class_mean(self._by_class(self._best[:, -1])))
 
-    def recall_by_class(self, min_iou: float = 0.5) -> np.ndarray:
+    def recall_by_class(self, min_iou: float = _FOUND_IOU) -> np.ndarray:
         return self._by_class(self._best[:, -1] >= min_iou)
 
-    def recall(self, min_iou: float = 0.5) -> float:
+    def recall(self, min_iou: float = _FOUND_IOU) -> float:
         return float(class_mean(self.recall_by_class(min_iou)))
 
-    def recall_by_count(self, min_iou: float = 0.5) -> list[float]:
+    def recall_by_count(self) -> list[float]:
         """Recall of each image's first `counts` proposals."""
-        return [float(class_mean(self._by_class(best >= min_iou))) for best in self._best.T]
+        return [float(class_mean(self._by_class(best >= _FOUND_IOU))) for best in self._best.T]
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
         sums, sizes = (np.bincount(self._labels, v, self._classes) for v in (values, None))

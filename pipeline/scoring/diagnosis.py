@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..boxes import area
+from ..boxes import area, paired_iou
 from ..datasets.annotation import folded
 from ..datasets.dataset import Metric
 from .matching import Matches, Outcome
@@ -25,10 +25,20 @@ def error_kinds(matches: Matches, outcomes: np.ndarray) -> np.ndarray:
     names = [folded(name) for name in matches.truth.classes]
     members = np.array([[name in group for group in _SIMILAR] for name in names], bool)
     members = members.reshape(len(names), len(_SIMILAR))
-    mine = matches.ranked.labels[matches.pair_detections]
-    theirs = matches.truth.labels[matches.pair_objects]
-    pairs = mine == theirs, (members @ members.T)[mine, theirs], mine != theirs
-    kinds = np.select([matches.best(mask) >= _TOUCHING for mask in pairs], [0, 1, 2], 3)
+    ranked, truth = matches.ranked, matches.truth
+
+    # Every detection is paired with every object of its image.
+    counts = truth.counts[ranked.images]
+    detections = np.repeat(np.arange(len(ranked)), counts)
+    shifts = truth.starts[ranked.images] - (np.cumsum(counts) - counts)
+    objects = np.arange(len(detections)) + shifts[detections]
+    touching = paired_iou(ranked.boxes[detections], truth.boxes[objects]) >= _TOUCHING
+    detections, objects = detections[touching], objects[touching]
+
+    mine, theirs = ranked.labels[detections], truth.labels[objects]
+    reasons = np.select([mine == theirs, (members @ members.T)[mine, theirs]], [0, 1], 2)
+    kinds = np.full(len(ranked), ERRORS.index("BG"))
+    np.minimum.at(kinds, detections, reasons)
     return np.where(outcomes == Outcome.FALSE, kinds, -1)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
+from numba import njit
 
-from ..boxes import paired_iou
+from ..boxes import as_boxes, overlap
 from ..datasets.dataset import Sample
 from ..detections import Detections
 
@@ -32,39 +33,18 @@ class Truth:
 
 
 class Matches:
-    """Detections ranked within each class, with each one's overlaps. They serve any threshold."""
+    """Detections ranked within each class, each with its best object. They serve any threshold."""
 
     def __init__(self, detections: Detections, truth: Truth) -> None:
         self.truth = truth
-        # Tied scores keep their input order.
-        self.ranked = ranked = detections[np.lexsort((-detections.scores, detections.labels))]
+        self.ranked = ranked = detections[_by_class_and_score(detections, len(truth.classes))]
         self.class_starts = np.searchsorted(ranked.labels, np.arange(len(truth.classes) + 1))
-
-        # Every detection is paired with every object of its image.
-        counts = truth.counts[ranked.images]
-        self.pair_detections = mine = np.repeat(np.arange(len(ranked)), counts)
-        shift = truth.starts[ranked.images] - (np.cumsum(counts) - counts)
-        self.pair_objects = theirs = np.arange(len(mine)) + shift[mine]
-        self.pair_ious = paired_iou(ranked.boxes[mine], truth.boxes[theirs])
-
-        same_class = ranked.labels[mine] == truth.labels[theirs]
-        rivals = same_class & ~truth.crowd[theirs]
-        self.best_iou = self.best(rivals)
-        winners = np.flatnonzero(rivals & (self.pair_ious == self.best_iou[mine]))
-        detection, first = np.unique(mine[winners], return_index=True)
-        self.best_object = np.full(len(ranked), -1)
-        self.best_object[detection] = theirs[winners[first]]
-
-        crowds = same_class & truth.crowd[theirs]
-        shares = paired_iou(ranked.boxes[mine[crowds]], truth.boxes[theirs[crowds]], of_first=True)
-        self._share_in_crowd = np.zeros(len(ranked))
-        np.maximum.at(self._share_in_crowd, mine[crowds], shares)
-
-    def best(self, pairs: np.ndarray) -> np.ndarray:
-        """Each detection's highest IoU among the masked pairs, or 0."""
-        best = np.zeros(len(self.ranked))
-        np.maximum.at(best, self.pair_detections[pairs], self.pair_ious[pairs])
-        return best
+        self.best_object, self.best_iou, self._share_in_crowd = _best_objects(
+            as_boxes(ranked.boxes),
+            ranked.labels.astype(np.int64),
+            ranked.images.astype(np.int64),
+            *(as_boxes(truth.boxes), truth.labels, truth.crowd, truth.starts, truth.counts),
+        )
 
     def of_class(self, label: int) -> slice:
         return slice(*self.class_starts[label : label + 2])
@@ -81,3 +61,37 @@ class Matches:
         outcomes[matched[np.unique(objects, return_index=True)[1]]] = Outcome.HIT
         outcomes[matched[~counted[objects]]] = Outcome.IGNORED
         return outcomes
+
+
+def _by_class_and_score(detections: Detections, classes: int) -> np.ndarray:
+    """Falling scores within each class; ties keep their order. `np.lexsort` is far slower."""
+    order = np.argsort(-detections.scores)
+    scores = detections.scores[order]
+    ranks = np.cumsum(scores != np.roll(scores, 1))
+    order = np.sort(ranks * len(order) + order) % max(len(order), 1)
+    labels = detections.labels[order].astype(np.min_scalar_type(classes))  # for a radix sort
+    return order[np.argsort(labels, kind="stable")]
+
+
+@njit(cache=True, nogil=True)
+def _best_objects(
+    boxes: np.ndarray,
+    labels: np.ndarray,
+    images: np.ndarray,
+    objects: np.ndarray,
+    object_labels: np.ndarray,
+    crowd: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each box's best object of its class or -1, their IoU, and its largest share in a crowd."""
+    best, ious, shares = np.full(len(boxes), -1), np.zeros(len(boxes)), np.zeros(len(boxes))
+    for i, image in enumerate(images):
+        for j in range(starts[image], starts[image] + counts[image]):
+            if object_labels[j] == labels[i]:
+                value = overlap(boxes, i, objects, j, crowd[j])
+                if crowd[j]:
+                    shares[i] = max(shares[i], value)
+                elif value > ious[i] or best[i] < 0:
+                    best[i], ious[i] = j, value
+    return best, ious, shares

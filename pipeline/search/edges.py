@@ -21,12 +21,18 @@ class Edges(NamedTuple):
     ends: np.ndarray
 
 
+@njit(cache=True, inline="always")
+def direction_steps(width: int) -> tuple[int, int, int, int]:
+    """How many pixels further on each direction leads."""
+    return 1, width - 1, width, width + 1
+
+
 def edge_weights(smooth: np.ndarray) -> np.ndarray:
     """Directions x pixels, for a 3 x height x width image."""
     _, height, width = smooth.shape
     planes = smooth.reshape(3, -1)
     weights = np.full((4, height * width), _NO_EDGE, np.uint16)
-    for direction, step in enumerate((1, width - 1, width, width + 1)):
+    for direction, step in enumerate(direction_steps(width)):
         _distances(planes, step, weights[direction])
     grid = weights.reshape(4, height, width)
     grid[0, :, -1] = grid[1, :, 0] = grid[3, :, -1] = _NO_EDGE
@@ -50,8 +56,8 @@ def _distances(planes: np.ndarray, step: int, out: np.ndarray) -> None:
 def without_detours(weights: np.ndarray, width: int) -> np.ndarray:
     """Drop the heaviest edge of each triangle of pixels, which is most edges.
 
-    Its two pixels have met through the third by its turn. It could only matter where all three
-    lie in different segments, and the third's has stopped growing. Diagonals lose ties.
+    The minimum spanning tree stays. Segments can still differ a little where three of them meet,
+    and one has stopped growing. Diagonals lose ties.
     """
     kept = weights.copy()
     cells = max(0, weights.shape[1] - width - 1)

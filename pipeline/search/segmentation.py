@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from .edges import STEPS, Edges
+from .edges import STEPS, Edges, direction_steps
 
 
 @njit(cache=True, inline="always")
@@ -29,7 +29,7 @@ def _join(parent: np.ndarray, size: np.ndarray, a: np.uint32, b: np.uint32) -> n
 def segment(edges: Edges, height: int, width: int, k: int) -> tuple[np.ndarray, int]:
     """Label each pixel with its segment, and count the segments. None is smaller than k pixels."""
     pixels = height * width
-    steps = np.array([1, width - 1, width, width + 1], np.uint32)
+    steps = np.array(direction_steps(width), np.uint32)
     parent = np.arange(pixels, dtype=np.uint32)
     size = np.ones(pixels, np.uint32)
     tolerance = np.float32(k * STEPS)

@@ -95,17 +95,19 @@ def test_features_equal_the_librarys_own(tmp_path, name, size, make, widths):
         np.testing.assert_equal(vars(rows), vars(found[layer]))
 
 
-def test_features_depend_neither_on_threads_nor_on_other_images():
+@pytest.mark.parametrize("name", ["alexnet", "shufflenet_v2_x0_5"])
+def test_features_depend_neither_on_threads_nor_on_other_images(name):
     torch.manual_seed(0)
-    weights = as_arrays(torchvision.models.alexnet().features.state_dict(prefix="features."))
-    extractor = Extractor(NetworkSpec("alexnet", 67, 4, "warp", "auto"), weights, ["pool5"], "cpu")
+    weights = as_arrays(torchvision.models.get_model(name).state_dict())
+    extractor = Extractor(NetworkSpec(name, 67, 4, "warp", "auto"), weights, ["pool5"], "cpu")
     rng, threads = np.random.default_rng(0), torch.get_num_threads()
     images = [np.array(picture(100, 100, seed)) for seed in range(4)]
     boxes = [random_boxes(rng, count) for count in (150, 1, 64, 65)]
-    streamed = list(extractor.stream(images, boxes))
-    assert torch.get_num_threads() == threads
-    torch.set_num_threads(1)
     try:
+        torch.set_num_threads(3)
+        streamed = list(extractor.stream(images, boxes))
+        assert torch.get_num_threads() == 3
+        torch.set_num_threads(1)
         for image, own, found in zip(images, boxes, streamed, strict=True):
             np.testing.assert_equal(vars(found["pool5"]), vars(extractor(image, own)["pool5"]))
     finally:

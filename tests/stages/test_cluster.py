@@ -27,7 +27,7 @@ def client():
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(features, "_REGIONS_A_SHARD", 80)
+    monkeypatch.setattr(features, "REGIONS_A_SHARD", 80)
 
 
 def tasks_done(client):

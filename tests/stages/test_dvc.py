@@ -5,14 +5,9 @@ from pathlib import Path
 
 import pytest
 import rcnn.stages
+from rcnn.experiments.creation import DEMO, DEMO_IMAGES, scenes_stage
 from rcnn.experiments.presets import preset
-from rcnn.experiments.workspaces import (
-    DEMO,
-    DEMO_IMAGES,
-    open_workspace,
-    run_workspace,
-    scenes_stage,
-)
+from rcnn.experiments.workspaces import open_workspace, run_workspace
 from rcnn.stages.dvc_file import dvc_content
 from rcnn.stages.params_file import read_yaml
 from support import outcome, set_params

@@ -43,7 +43,7 @@ def test_real_kills(fresh, finished, update):
 
 
 def test_features_resume_where_they_stopped(fresh, finished, update, network_regions, monkeypatch):
-    monkeypatch.setattr(features, "_REGIONS_A_SHARD", 80)
+    monkeypatch.setattr(features, "REGIONS_A_SHARD", 80)
     folder, save = fresh(), Store.save
 
     def save_a_few(store, name, artefact):
