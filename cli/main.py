@@ -1,6 +1,8 @@
 """The `rcnn` command. Commands import what they need when they run, so that it starts at once."""
 
+import atexit
 import errno
+import gc
 import sys
 
 import typer
@@ -8,6 +10,8 @@ import typer
 from ..pipeline.errors import RcnnError
 from . import detection, research, speed, workspace
 from .terminal import complain, show_logs
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     help="The R-CNN of 2014: selective search, CNN features, SVMs and box regression.",
@@ -25,6 +29,10 @@ for command in (
 
 
 def main() -> None:
+    # Importing torch makes very many objects that live to the end. Searching them for cycles, as
+    # they come and again at the exit, would be much of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     show_logs()
     try:
         app()

@@ -20,7 +20,9 @@ Device = Annotated[
 ]
 Workers = Annotated[
     int | None,
-    Option(envvar="RCNN_WORKERS", min=1, help="Cores for all but the network. Default: all."),
+    Option(
+        envvar="RCNN_WORKERS", min=1, help="Cores for proposals, SVMs and detection. Default: all."
+    ),
 ]
 Scheduler = Annotated[
     str | None,

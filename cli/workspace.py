@@ -71,16 +71,16 @@ def run(
 
 
 def _show_scores(workspace: "Workspace") -> None:
-    run = workspace.run
-    metrics = run.result("evaluate").meta["metrics"]
+    meta = workspace.run.result("evaluate").meta  # Reading the dataset would slow an idle run.
+    metrics = meta["metrics"]
     if metrics["map"] is None:
         out.print(f"No mAP: {metrics['unscored']['reason']}. See results/detections.")
         return
     out.print(
         f"mAP {metrics['map']:.1%}, or {metrics['map_no_regression']:.1%} without box regression "
-        f"({metrics['metric']}, {len(run.scored_samples)} images of {run.scored_split})"
+        f"({metrics['metric']}, {len(meta['images'])} images of {meta['split']})"
     )
-    for note in provenance(run.scored_samples):
+    for note in provenance(meta["images"]):
         out.print(note)
 
 

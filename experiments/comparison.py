@@ -61,7 +61,7 @@ def compare(
     annotated = set(map(folded, dataset.classes))
     extra = sorted(name for key, name in classes.items() if key not in annotated)
     truth = Truth(dataset.test, [*dataset.classes, *extra])
-    notes = [*provenance(truth.samples), *dataset.notes]
+    notes = [*provenance(each.id for each in truth.samples), *dataset.notes]
     if extra:
         notes.append(f"Detected, but not in the annotations, so not scored: {listed(extra)}.")
     notes += [

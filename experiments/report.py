@@ -22,7 +22,7 @@ def build(run: Run) -> Artefact:
     truth = scored_truth(run)
     name = f"{run.params.backbone.name} {run.params.features.layer}"
     runs = assess({name: read_detections(run)}, {name: details(run)}, truth, run.metric, match_iou)
-    notes = [*provenance(truth.samples), *dataset.notes]
+    notes = [*provenance(each.id for each in truth.samples), *dataset.notes]
     comparison = Comparison(
         truth, run.image_folder, run.scored_split, run.metric, match_iou, runs, notes
     )

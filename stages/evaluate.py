@@ -60,8 +60,15 @@ def build(run: Run) -> Artefact:
         "by_count": [coverage.counts.tolist(), list(map(defined, coverage.recall_by_count()))],
         "by_iou": [_IOUS.tolist(), [defined(coverage.recall(iou)) for iou in _IOUS]],
     }
-    meta = {"metrics": metrics, "ap_no_regression": by_class(ap_plain), "proposals": curves}
-    return Artefact(meta=meta | {"precision": list(map(defined, precision))})
+    meta = {
+        "split": run.scored_split,
+        "images": [sample.id for sample in truth.samples],
+        "metrics": metrics,
+        "ap_no_regression": by_class(ap_plain),
+        "proposals": curves,
+        "precision": list(map(defined, precision)),
+    }
+    return Artefact(meta=meta)
 
 
 def publish(run: Run) -> dict[str, str]:
@@ -82,8 +89,8 @@ def details(run: Run) -> dict[str, Any]:
     meta = run.result("evaluate").meta
     return {
         "format": FORMAT,
-        "split": run.scored_split,
-        "images": [sample.id for sample in run.scored_samples],
+        "split": meta["split"],
+        "images": meta["images"],
         "classes": run.dataset.classes,
         "notes": run.result("proposals").meta["notes"],
         "map_no_regression": meta["metrics"]["map_no_regression"],

@@ -15,7 +15,8 @@ def layer_notes(study: LayerStudy) -> list[str]:
         if study.departures
         else "The data and the settings are the paper's."
     )
-    return [verdict, *provenance(study.runs[0].dataset.test), *study.departures]
+    ids = (each.id for each in study.runs[0].dataset.test)
+    return [verdict, *provenance(ids), *study.departures]
 
 
 def layer_table(study: LayerStudy) -> Table:

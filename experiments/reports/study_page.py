@@ -25,7 +25,7 @@ def describe(changes: dict[str, Any]) -> str:
 def study_notes(study: Study) -> list[str]:
     """What a reader must know before believing the figures."""
     first = study.runs[0]
-    notes = [*provenance(first.dataset.test), *first.dataset.notes]
+    notes = [*provenance(each.id for each in first.dataset.test), *first.dataset.notes]
     notes += dict.fromkeys(n for run in study.runs for n in run.result("proposals").meta["notes"])
     if any(run.params.finetune.iterations for run in study.runs):
         notes.append(

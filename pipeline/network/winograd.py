@@ -2,7 +2,7 @@
 
 A tile of m x m outputs of an r x r kernel takes (m + r - 1)^2 products instead of (m * r)^2:
 transform the tile, multiply point by point, transform back. Summed over channels, each point
-is one matrix product. Results differ from the direct sum by about 1e-5 of their norm.
+is one matrix product. Results differ from the direct sum by less than 1e-4 of their norm.
 """
 
 import threading
