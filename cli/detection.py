@@ -54,13 +54,14 @@ def detect(
         results["images"].append({"file": str(path), **size, "detections": detections})
         if not as_json:
             labels = ", ".join(f"{each.label} {each.score:.2f}" for each in found[:10])
-            out.print(f"{path}: {labels or 'nothing found'}{', ...' * (len(found) > 10)}")
+            nothing = "nothing found; a lower --threshold shows weaker detections"
+            out.print(f"{path}: {labels or nothing}{', ...' * (len(found) > 10)}")
 
     text = json.dumps(results, indent=1)
     write_atomically(folder / _RESULTS, text)
     if as_json:
         print(text)
-    err.print(f"Drawings and {_RESULTS} are in {folder}")
+    err.print(f"Drawings and {_RESULTS} are in {folder}{os.sep}")
     if results["failures"]:
         raise Exit(1)
 

@@ -41,7 +41,7 @@ def ablate(
         )
         for point in study.points
     ]
-    show_table(("setting (* chosen)", "validation", "test", "change", "95% interval"), rows)
+    show_table(("setting (* chosen)", "validation", "test", "change on test", "95% interval"), rows)
     for line in (*study_notes(study), f"Report: {written / 'report.html'}"):
         out.print(line)
 

@@ -45,11 +45,14 @@ def track(items: Iterable[T], total: int, label: str) -> Iterator[T]:
         with progress.Progress(*columns, console=err, transient=True, refresh_per_second=2) as bar:
             yield from bar.track(items, total)
         return
-    started = said = time.monotonic()
+    started = said = 0.0
     for done, item in enumerate(items, start=1):
         yield item
-        if (now := time.monotonic()) - said > _SECONDS_BETWEEN_LINES:
-            left = duration((now - started) / done * (total - done))
+        now = time.monotonic()
+        if done == 1:  # It also waits for loading and compiling, and says nothing of the rate.
+            started = said = now
+        elif now - said > _SECONDS_BETWEEN_LINES:
+            left = duration((now - started) / (done - 1) * (total - done))
             err.print(f"{label}: {done}/{total}, about {left} left")
             said = now
 

@@ -137,10 +137,10 @@ def _read(path: Path, source: Source, dataset: Dataset) -> tuple[dict[str, Found
     detected = read_manifest(path / manifest_path("detect")).get("fingerprint")
     if not details or detected not in (None, details["stages"]["detect"]["fingerprint"]):
         raise RcnnError(f"{path} has no finished results: run `rcnn run` there")
-    if set(details["images"]) != set(ids):
+    if differing := sorted(set(details["images"]) ^ set(ids)):
         raise RcnnError(
-            f"{path} was run on other images ({len(details['images'])} of {details['split']}) "
-            f"than those scored here ({len(ids)} of {dataset.test_split})"
+            f"{path} was run on other images than those scored here: only one of the two has "
+            f"{listed(differing, 3)}"
         )
     return read_devkit(path / "results" / "detections", ids, [], details["split"]), details
 

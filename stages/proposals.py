@@ -70,7 +70,7 @@ def _kept(run: Run, shards: dict[str, list[Sample]]) -> Artefact:
             ranked = unpack_boxes(run.store.load(source))
             boxes = [within_budget(ranked[s.id], most, prior, s.width, s.height) for s in samples]
             run.store.save(name, pack_boxes(list(ranked), boxes))
-    notes = [f"At {most} an image, proposals are kept by the shapes of the training objects."]
+    notes = [f"Each image keeps {most} proposals, chosen to match the training objects' shapes."]
     return Artefact({"prior": prior}, {"shards": [*shards, *kept], "kept": kept, "notes": notes})
 
 

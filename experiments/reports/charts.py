@@ -83,6 +83,7 @@ def bars(title: str, groups: Sequence[str], values: Mapping[str, ArrayLike], y_l
             left = np.arange(len(groups)) - 0.4 + index * width
             axes.bar(left, heights, width, align="edge", color=colour_of(index))
         axes.set_xticks(range(len(groups)), groups)
+        axes.set_xlim(-0.5, len(groups) - 0.5)
         axes.grid(False, axis="x")
         return Chart(title, _uri(axes), _legend(values))
 

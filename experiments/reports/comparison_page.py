@@ -107,7 +107,9 @@ def _overview(runs: list[Assessment]) -> Iterator[Chart]:
     ]
     yield lines("mAP by matching threshold", series, "IoU", "mAP (%)", ylim=(0, None))
     by_size = {run.name: 100 * run.map_by_size for run in runs}
-    yield bars("mAP by object size", list(SIZES), by_size, "mAP (%)")
+    is_absent = np.isnan(runs[0].map_by_size)
+    sizes = [size + "\n(no objects)" * bool(absent) for size, absent in zip(SIZES, is_absent)]
+    yield bars("mAP by object size", sizes, by_size, "mAP (%)")
 
 
 def _errors(runs: list[Assessment]) -> Iterator[Chart]:

@@ -23,7 +23,7 @@ Cell = str | float | None
 
 
 def percent(value: float | None, sign: str = "") -> str:
-    return "n/a" if value is None or value != value else f"{100 * value:{sign}.1f}"
+    return "n/a" if value is None or value != value else f"{100 * value:{sign}z.1f}"
 
 
 def span(interval: Sequence[float] | None, sign: str = "") -> str:

@@ -16,7 +16,12 @@ from rcnn.stages.machine import Machine
 from rcnn.stages.tasks import carry_out, own_device
 from support import outcome
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+    "threads_per_worker": 1,
+}
 
 
 @pytest.fixture(scope="module")
