@@ -4,6 +4,7 @@ import ast
 import hashlib
 import json
 import math
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,10 +40,10 @@ class FileDigests:
         with suppress(OSError, ValueError):  # Losing the memo only costs time.
             self._known = json.loads(memo.read_bytes())
 
-    def __call__(self, path: Path, limit: float = math.inf) -> str | None:
+    def __call__(self, path: Path | str, limit: float = math.inf) -> str | None:
         """The digest; None if there is no such file, or it is past `limit` and will be refused."""
         try:
-            stat = path.stat()
+            stat = os.stat(path)  # noqa: PTH116 (A Path for each file would be slow.)
         except (FileNotFoundError, NotADirectoryError):
             return None
         if stat.st_size > limit:
@@ -50,7 +51,7 @@ class FileDigests:
         stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
         known_stamp, digest = self._known.get(str(path), (None, None))
         if known_stamp != stamp:
-            with path.open("rb") as file:
+            with Path(path).open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
             # A file written this instant could change again and keep its stamp.
             if time.time_ns() - stat.st_ctime_ns > _CLOCK_TICK_NS:

@@ -27,12 +27,14 @@ _KINDS = "plain", "regressed"
 
 def build(runs: Sequence[Run]) -> list[Artefact]:
     """The runs share their features, which are read once for them all."""
-    return [
-        Artefact(
-            {f"{kind}.{name}": array for kind in found for name, array in vars(found[kind]).items()}
-        )
-        for found in _detect(runs, [run.scored_samples for run in runs])
-    ]
+    results = []
+    for run, found in zip(runs, _detect(runs, [run.scored_samples for run in runs])):
+        arrays = {f"{kind}.{k}": array for kind in found for k, array in vars(found[kind]).items()}
+        # They lie apart from the result, which every command reads, even one with nothing to do.
+        name = f"detect/boxes/{run.key('detect')}"
+        run.store.save(name, Artefact(arrays))
+        results.append(Artefact(meta={"shards": [name]}))
+    return results
 
 
 def publish(run: Run) -> dict[str, str | bytes]:
@@ -47,8 +49,9 @@ def publish(run: Run) -> dict[str, str | bytes]:
 
 def read_detections(run: Run, kind: str = "regressed") -> Detections:
     """The scored images' detections: "regressed", or "plain" for the proposals' own boxes."""
-    arrays = run.result("detect").arrays
-    return Detections(*(arrays[f"{kind}.{name}"] for name in Detections.__dataclass_fields__))
+    [name] = run.result("detect").meta["shards"]
+    arrays = run.remembered(name, lambda: run.store.load(name)).arrays
+    return Detections(*(arrays[f"{kind}.{field}"] for field in Detections.__dataclass_fields__))
 
 
 def scored_truth(run: Run) -> Truth:

@@ -1,5 +1,6 @@
 """One set of parameters over one store: the fingerprint of each stage, and its result."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from ..cache.fingerprint import FileDigests, code_fingerprint, fingerprint
 from ..cache.store import FORMAT, Artefact, Store
 from ..pipeline.datasets.dataset import Dataset, Metric, Sample
-from ..pipeline.datasets.files import MAX_FILE_BYTES, dataset_files, dataset_folder, visible_files
+from ..pipeline.datasets.files import MAX_FILE_BYTES, dataset_files, dataset_folder, visible_paths
 from ..pipeline.errors import RcnnError
 from .graph import Stage, method_files
 from .machine import Machine
@@ -82,12 +83,15 @@ class Run:
             if key == "data.path":
                 files = dataset_files(path)
             elif path.is_dir():
-                files = list(visible_files(path, ("",)))
+                files = list(visible_paths(path, ("",)))
             else:
                 return self.digests(path)
             start = len(str(dataset_folder(path)))
             return fingerprint(
-                [(file.as_posix()[start:], self.digests(file, MAX_FILE_BYTES)) for file in files]
+                [
+                    (file[start:].replace(os.sep, "/"), self.digests(file, MAX_FILE_BYTES))
+                    for file in files
+                ]
             )
 
         return self.remembered(path, digest)

@@ -10,6 +10,8 @@ from ..errors import RcnnError, listed
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 MAX_FILE_BYTES = 1_000_000_000
+# Python marks each byte of a name that it cannot decode with a lone surrogate.
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def dataset_folder(path: Path) -> Path:
@@ -21,11 +23,10 @@ def dataset_folder(path: Path) -> Path:
     return years[0] if len(years) == 1 else path
 
 
-def dataset_files(path: Path) -> list[Path]:
+def dataset_files(path: Path) -> list[str]:
     """Every file that reading the dataset at `path` may look at."""
-    files = list(visible_files(dataset_folder(path), (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))
-    # Python marks each byte of a name that it cannot decode with a lone surrogate.
-    if garbled := [ascii(str(file)) for file in files if re.search("[\udc80-\udcff]", str(file))]:
+    files = list(visible_paths(dataset_folder(path), (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))
+    if garbled := [ascii(file) for file in files if _UNDECODED.search(file)]:
         raise RcnnError(f"{listed(garbled)}: the name is not UTF-8; rename the file")
     return files
 
@@ -37,6 +38,11 @@ def composed(name: str) -> str:
 
 def visible_files(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
     """Every file below `folder` with one of `suffixes` in any case, in order, hidden ones aside."""
+    return map(Path, visible_paths(folder, suffixes))
+
+
+def visible_paths(folder: Path, suffixes: Collection[str]) -> Iterator[str]:
+    """The same as text, since making a `Path` of each would slow every command on a large set."""
     endings = tuple(suffixes)
     for parent, folders, files in os.walk(folder, followlinks=True):
         here = Path(parent)
@@ -47,7 +53,9 @@ def visible_files(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
             # A link back to a parent would never end.
             if _visible(name) and not real.is_relative_to((here / name).resolve())
         )
-        yield from (here / n for n in sorted(files) if _visible(n) and n.lower().endswith(endings))
+        for name in sorted(files):
+            if _visible(name) and name.lower().endswith(endings):
+                yield parent + os.sep + name
 
 
 def _visible(name: str) -> bool:

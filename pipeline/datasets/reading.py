@@ -29,7 +29,7 @@ def open_source(path: Path) -> Source:
     """The dataset in a folder, or described by a COCO file."""
     if not path.exists():
         raise RcnnError(f"{path}: there is no such dataset")
-    folder, files = dataset_folder(path), dataset_files(path)
+    folder, files = dataset_folder(path), list(map(Path, dataset_files(path)))
     if path.is_file():
         return CocoSource(folder, files, [path])
     if any(file.suffix.lower() == ".xml" for file in files):

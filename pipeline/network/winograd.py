@@ -5,6 +5,7 @@ transform the tile, multiply point by point, transform back. Summed over channel
 is one matrix product. Results differ from the direct sum by less than 1e-4 of their norm.
 """
 
+import math
 import threading
 from collections.abc import Iterator
 from functools import cache
@@ -20,6 +21,7 @@ from .tiles import LANES, SPAN, Tiling, transform_tiles
 # Where the polynomials are evaluated, besides at infinity. More points would cost accuracy.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5, 1.5)
 _TILES = 160  # tiles a matrix product: enough to amortise reading the weights
+_PIXELS_TO_REPAY_A_TRANSFORM = 2000  # of output. In training, each step transforms the weights.
 
 _scratch = threading.local()
 
@@ -56,11 +58,14 @@ class WinogradConv(nn.Module):
         kernel, stride, padding = self.weight, self._stride, self._padding
         taps = -(-kernel.shape[2] // stride)
         sides = [(side + 2 * padding - kernel.shape[2]) // stride + 1 for side in batch.shape[2:]]
+        is_training = not torch.is_inference_mode_enabled()
+        if is_training and len(batch) * math.prod(sides) < _PIXELS_TO_REPAY_A_TRANSFORM:
+            return nn.functional.conv2d(batch, kernel, self.bias, stride, padding)
         if stride > 1:
             batch = _space_to_depth(batch, stride, padding, *(side + taps - 1 for side in sides))
             kernel, padding = _space_to_depth(kernel, stride, 0, taps, taps), 0
         plan = _plan(sides[0], taps)
-        if not torch.is_inference_mode_enabled():
+        if is_training:
             return cast(torch.Tensor, _Trainable.apply(batch, kernel, self.bias, plan, padding))
         if plan not in self._frozen:
             self._frozen[plan] = plan.transform(kernel)

@@ -78,7 +78,7 @@ def test_ablate_and_clean_print_their_results(copied, rcnn):
     assert "baseline" in rcnn("ablate", "detect.nms_iou=0.5", "-C", copied).out
     assert "Removed 0 files" in rcnn("clean", "-C", copied).out
     shutil.rmtree(copied / "studies")
-    assert "Removed 8 files" in rcnn("clean", "-C", copied).out
+    assert "Removed 11 files" in rcnn("clean", "-C", copied).out
 
 
 @pytest.mark.parametrize(

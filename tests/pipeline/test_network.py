@@ -22,7 +22,8 @@ IMAGE, BOXES = np.array(picture(100, 100)), random_boxes(np.random.default_rng(0
     ("taps", "height", "width"),
     [(3, 13, 13), (3, 1, 2), (3, 40, 33), (5, 27, 27), (11, 227, 227), (11, 66, 45)],
 )
-def test_winograd_equals_the_direct_convolution_and_its_gradients(taps, height, width):
+def test_winograd_equals_the_direct_convolution_and_its_gradients(taps, height, width, monkeypatch):
+    monkeypatch.setattr("rcnn.pipeline.network.winograd._PIXELS_TO_REPAY_A_TRANSFORM", 0)
     torch.manual_seed(0)
     conv = nn.Conv2d(3, 64, 11, 4, 2) if taps == 11 else nn.Conv2d(64, 128, taps, 1, taps // 2)
     batch = torch.randn(9, conv.in_channels, height, width, requires_grad=True)
