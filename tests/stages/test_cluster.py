@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import time
+from unittest.mock import patch
 
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
@@ -26,7 +27,12 @@ LOOPBACK = {
 
 @pytest.fixture(scope="module")
 def client():
-    with LocalCluster(n_workers=2, **LOOPBACK) as started, Client(started) as client:
+    # Dask limits its workers' threads through our environment, which later tests would inherit.
+    with (
+        patch.dict(os.environ),
+        LocalCluster(n_workers=2, **LOOPBACK) as started,
+        Client(started) as client,
+    ):
         yield client
 
 

@@ -227,9 +227,8 @@ def test_clean_removes_what_nothing_uses_and_nothing_else(copied, update):
     set_params(copied, {"svm.c": 0.5})
     update(copied, "report")
     mine = write(copied / "artifacts/svm/result/notes.h5", "mine")
-    expected = {
-        old.store.path(old.name(stage)) for stage in ("svm", "detect", "evaluate", "report")
-    }
+    stages = "svm", "detect", "evaluate", "report"
+    expected = {old.store.path(name) for stage in stages for name in old.artefacts(stage)}
     assert set(clean(open_workspace(copied), dry_run=True).files) == expected
     assert set(clean(open_workspace(copied)).files) == expected
     assert mine.exists()
