@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-import cv2
 import numpy as np
 
-from ...pipeline.search.selective import one_opencv_thread, selective_search
+from ...pipeline.search.selective import one_opencv_thread, selective_search, shrunk
 from ...stages.workspace import Workspace
 from .hardware import least_seconds
 from .inputs import built
@@ -23,7 +22,7 @@ def search(workspace: Workspace, images: int) -> Iterator[Result]:
     originals = [sample.read(run.image_folder) for sample in samples]
     selective_search(originals[0])  # Compiling is not part of it.
     for side in (_SMALL, _LARGE):
-        pictures = [_shrunk(image, side) for image in originals]
+        pictures = [shrunk(image, side) for image in originals]
         with one_opencv_thread():
             turns = Turns(pictures, selective_search, partial(selective_search, method="opencv"))
         pixels = float(np.mean([picture[..., 0].size for picture in pictures]))
@@ -32,9 +31,3 @@ def search(workspace: Workspace, images: int) -> Iterator[Result]:
             "OpenCV's fast mode",
             limit=least_seconds(moved=pixels * _BYTES_A_PIXEL),
         )
-
-
-def _shrunk(image: np.ndarray, side: int) -> np.ndarray:
-    factor = min(1, side / max(image.shape[:2]))
-    size = [max(1, round(length * factor)) for length in image.shape[1::-1]]
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)

@@ -37,9 +37,7 @@ def selective_search(
     """
     image = as_image(image)
     height, width = image.shape[:2]
-    if (shrink := working_size / max(height, width)) < 1:
-        size = max(1, round(width * shrink)), max(1, round(height * shrink))
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    image = shrunk(image, working_size)
     whole = np.array([0, 0, image.shape[1], image.shape[0]])
 
     boxes, ranks = _opencv_hierarchies(image) if method == "opencv" else _hierarchies(image)
@@ -51,6 +49,15 @@ def selective_search(
     return (boxes[np.sort(first)] * [width, height, width, height] / whole[[2, 3, 2, 3]]).astype(
         np.float32
     )
+
+
+def shrunk(image: np.ndarray, longest_side: int) -> np.ndarray:
+    """The image itself if it is that small already."""
+    height, width = image.shape[:2]
+    if (shrink := longest_side / max(height, width)) >= 1:
+        return image
+    size = max(1, round(width * shrink)), max(1, round(height * shrink))
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
 @contextmanager
