@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TypeVar
 
 import torch
@@ -37,6 +37,24 @@ def run_ahead(groups: Iterable[list[Callable[[], T]]], device: torch.device) -> 
     finally:
         wait([job for job in chain.from_iterable(started) if not job.cancel()])
         torch.set_num_threads(cores)  # Threads that start later copy the last setting made.
+
+
+def parallel_for(kernel: Callable[[int, int], None], count: int) -> None:
+    """Share `kernel(start, end)` over `range(count)` among as many threads as torch may use here.
+
+    Numba's `prange` will not do: starting its pool resets the thread limit of torch's.
+    """
+    threads = torch.get_num_threads()
+    mine, *others = pairwise(count * part // threads for part in range(threads + 1))
+    helpers = [_helpers(os.getpid()).submit(kernel, *span) for span in others]
+    kernel(*mine)
+    for helper in helpers:
+        helper.result()
+
+
+@lru_cache
+def _helpers(_process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count())
 
 
 @lru_cache

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit, prange
+from numba import njit
 
 SPAN = 9  # the most pixels along a tile's side
 LANES = 64  # channels transformed together; a constant, so that the loops vectorise
@@ -20,32 +20,8 @@ class Tiling(NamedTuple):
     padding: int
 
 
-@njit(cache=True, nogil=True, parallel=True)
+@njit(cache=True, fastmath=True, nogil=True)
 def transform_tiles(
-    pixels: np.ndarray,
-    tiles: np.ndarray,
-    matrix: np.ndarray,
-    bias: np.ndarray | None,
-    tiling: Tiling,
-    span: tuple[int, ...],
-    threads: int,
-) -> None:
-    """Fill `tiles` from `pixels`; or, given a `bias` to add, `pixels` from `tiles`.
-
-    `pixels` is images x height x width x channels, and `tiles` is points x tiles x channels.
-    Only the length of `span` counts: numba knows a tuple's, and unrolls over it.
-    """
-    count = tiles.shape[1]
-    if threads == 1:  # Some of numba's thread pools abort when two threads enter them at once.
-        _transform(pixels, tiles, matrix, bias, tiling, span, 0, count)
-    else:
-        for thread in prange(threads):
-            start, end = count * thread // threads, count * (thread + 1) // threads
-            _transform(pixels, tiles, matrix, bias, tiling, span, start, end)
-
-
-@njit(cache=True, fastmath=True)
-def _transform(
     pixels: np.ndarray,
     tiles: np.ndarray,
     matrix: np.ndarray,
@@ -55,6 +31,11 @@ def _transform(
     start: int,
     end: int,
 ) -> None:
+    """Fill `tiles[:, start:end]` from `pixels`; or, given a `bias` to add, `pixels` from them.
+
+    `pixels` is images x height x width x channels, and `tiles` is points x tiles x channels.
+    Only the length of `span` counts: numba knows a tuple's, and unrolls over it.
+    """
     first, down, across, step, padding = tiling
     _, height, width, channels = pixels.shape
     all_pixels, all_tiles, a_point = pixels.ravel(), tiles.ravel(), tiles[0].size

@@ -8,7 +8,7 @@ is one matrix product. Results differ from the direct sum by less than 1e-4 of t
 import math
 import threading
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, cast
 
@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from .threads import parallel_for
 from .tiles import LANES, SPAN, Tiling, transform_tiles
 
 # Where the polynomials are evaluated, besides at infinity. More points would cost accuracy.
@@ -176,8 +177,8 @@ class _Plan:
         bias: np.ndarray | None,
         tiling: Tiling,
     ) -> None:
-        threads = torch.get_num_threads()
-        transform_tiles(pixels, tiles.numpy(), matrix, bias, tiling, self.span, threads)
+        kernel = partial(transform_tiles, pixels, tiles.numpy(), matrix, bias, tiling, self.span)
+        parallel_for(kernel, tiles.shape[1])
 
     def _blocks(
         self, batch: torch.Tensor, result: torch.Tensor, padding: int
