@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint mutations revisions
 
 demo: $(VENV)/.installed
 	$(BIN)/rcnn demo .
@@ -15,6 +15,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+mutations: $(VENV)/.installed-dev
+	RCNN_ALL_MUTATIONS=1 $(BIN)/pytest tests/stages/test_mutations.py
+
+revisions: $(VENV)/.installed
+	$(BIN)/python -m rcnn.stages.engine.revisions
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,306 +1,179 @@
-# rcnn keeps its own stages here up to date, and leaves alone the ones that you add.
+# rcnn keeps its own stages here up to date, and leaves alone whatever you add.
 stages:
   scenes:
     cmd: rcnn scenes scenes --images 60
     outs:
     - scenes
+  digests:
+    cmd: rcnn digests
+    always_changed: true
+    deps:
+    - scenes
+    outs:
+    - artifacts/digests/prepare.json:
+        persist: true
+    - artifacts/digests/proposals.json:
+        persist: true
+    - artifacts/digests/finetune.json:
+        persist: true
+    - artifacts/digests/features.json:
+        persist: true
+    - artifacts/digests/svm.json:
+        persist: true
+    - artifacts/digests/regression.json:
+        persist: true
+    - artifacts/digests/detect.json:
+        persist: true
+    - artifacts/digests/evaluate.json:
+        persist: true
+    - artifacts/digests/report.json:
+        persist: true
   prepare:
     cmd: rcnn run prepare
     deps:
-    - ${data.path}
-    - pipeline/datasets/annotation.py
-    - pipeline/datasets/coco.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/datasets/reading.py
-    - pipeline/datasets/source.py
-    - pipeline/datasets/text.py
-    - pipeline/datasets/voc.py
-    - pipeline/images.py
-    - stages/prepare.py
-    - stages/run.py
+    - artifacts/digests/prepare.json
     params:
     - data
     outs:
-    - artifacts/prepare.json
-    - results/splits
+    - artifacts/prepare.json:
+        persist: true
+    - artifacts/carried/prepare:
+        persist: true
+    - results/splits/train.txt:
+        persist: true
+    - results/splits/validation.txt:
+        persist: true
+    - results/splits/test.txt:
+        persist: true
   proposals:
     cmd: rcnn run proposals
     deps:
+    - artifacts/digests/proposals.json
     - artifacts/prepare.json
-    - cache/shards.py
-    - pipeline/boxes.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/detections.py
-    - pipeline/features.py
-    - pipeline/images.py
-    - pipeline/labels.py
-    - pipeline/regions.py
-    - pipeline/regression.py
-    - pipeline/scaling.py
-    - pipeline/scoring/coverage.py
-    - pipeline/scoring/matching.py
-    - pipeline/scoring/precision.py
-    - pipeline/search/budget.py
-    - pipeline/search/edges.py
-    - pipeline/search/grouping.py
-    - pipeline/search/imported.py
-    - pipeline/search/segmentation.py
-    - pipeline/search/segments.py
-    - pipeline/search/selective.py
-    - stages/proposals.py
-    - stages/run.py
     params:
     - proposals
     outs:
-    - artifacts/proposals.json
+    - artifacts/proposals.json:
+        persist: true
+    - artifacts/carried/proposals:
+        persist: true
   finetune:
     cmd: rcnn run finetune
     deps:
+    - artifacts/digests/finetune.json
     - artifacts/proposals.json
-    - cache/shards.py
-    - pipeline/boxes.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/features.py
-    - pipeline/images.py
-    - pipeline/labels.py
-    - pipeline/network/backbones.py
-    - pipeline/network/devices.py
-    - pipeline/network/extractor.py
-    - pipeline/network/finetuning.py
-    - pipeline/network/pretrained.py
-    - pipeline/network/sampling.py
-    - pipeline/network/spec.py
-    - pipeline/network/threads.py
-    - pipeline/network/tiles.py
-    - pipeline/network/warp.py
-    - pipeline/network/winograd.py
-    - pipeline/regions.py
-    - stages/finetune.py
-    - stages/inputs.py
-    - stages/run.py
-    - stages/tables.py
     params:
     - backbone
     - warp
     - finetune
     outs:
-    - artifacts/finetune.json
+    - artifacts/finetune.json:
+        persist: true
+    - artifacts/carried/finetune:
+        persist: true
     - results/plots/finetune.csv:
         cache: false
+        persist: true
   features:
     cmd: rcnn run features
     deps:
+    - artifacts/digests/features.json
     - artifacts/finetune.json
-    - cache/shards.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/drawing.py
-    - pipeline/features.py
-    - pipeline/images.py
-    - pipeline/network/backbones.py
-    - pipeline/network/devices.py
-    - pipeline/network/extractor.py
-    - pipeline/network/spec.py
-    - pipeline/network/threads.py
-    - pipeline/network/tiles.py
-    - pipeline/network/warp.py
-    - pipeline/network/winograd.py
-    - pipeline/regions.py
-    - stages/extraction.py
-    - stages/features.py
-    - stages/inputs.py
-    - stages/previews.py
-    - stages/run.py
     params:
     - features
     outs:
-    - artifacts/features.json
-    - results/warps.jpg
+    - artifacts/features.json:
+        persist: true
+    - artifacts/carried/features:
+        persist: true
+    - results/warps.jpg:
+        persist: true
   svm:
     cmd: rcnn run svm
     deps:
+    - artifacts/digests/svm.json
     - artifacts/features.json
-    - cache/shards.py
-    - pipeline/boxes.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/features.py
-    - pipeline/images.py
-    - pipeline/labels.py
-    - pipeline/network/spec.py
-    - pipeline/regions.py
-    - pipeline/scaling.py
-    - pipeline/scorer.py
-    - pipeline/svm/mining.py
-    - pipeline/svm/pool.py
-    - pipeline/svm/solvers.py
-    - stages/inputs.py
-    - stages/run.py
-    - stages/svm.py
-    - stages/tables.py
     params:
     - svm
     - detect.scorer
     - evaluate.split
     outs:
-    - artifacts/svm.json
+    - artifacts/svm.json:
+        persist: true
+    - artifacts/carried/svm:
+        persist: true
     - results/plots/mining.csv:
         cache: false
+        persist: true
   regression:
     cmd: rcnn run regression
     deps:
+    - artifacts/digests/regression.json
     - artifacts/features.json
-    - cache/shards.py
-    - pipeline/boxes.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/features.py
-    - pipeline/images.py
-    - pipeline/labels.py
-    - pipeline/network/spec.py
-    - pipeline/regions.py
-    - pipeline/regression.py
-    - pipeline/scaling.py
-    - stages/inputs.py
-    - stages/regression.py
-    - stages/run.py
     params:
     - regression
     - evaluate.split
     outs:
-    - artifacts/regression.json
+    - artifacts/regression.json:
+        persist: true
+    - artifacts/carried/regression:
+        persist: true
   detect:
     cmd: rcnn run detect
     deps:
+    - artifacts/digests/detect.json
     - artifacts/svm.json
     - artifacts/regression.json
-    - cache/shards.py
-    - pipeline/boxes.py
-    - pipeline/datasets/annotation.py
-    - pipeline/datasets/coco.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/datasets/results.py
-    - pipeline/datasets/text.py
-    - pipeline/detections.py
-    - pipeline/features.py
-    - pipeline/images.py
-    - pipeline/labels.py
-    - pipeline/model.py
-    - pipeline/network/spec.py
-    - pipeline/regions.py
-    - pipeline/regression.py
-    - pipeline/scaling.py
-    - pipeline/scorer.py
-    - pipeline/scoring/matching.py
-    - pipeline/scoring/threshold.py
-    - stages/detect.py
-    - stages/export.py
-    - stages/inputs.py
-    - stages/run.py
     params:
     - detect
     outs:
-    - artifacts/detect.json
-    - results/detections
-    - results/model.safetensors
+    - artifacts/detect.json:
+        persist: true
+    - artifacts/carried/detect:
+        persist: true
+    - results/detections:
+        persist: true
+    - results/model.safetensors:
+        persist: true
   evaluate:
     cmd: rcnn run evaluate
     deps:
+    - artifacts/digests/evaluate.json
     - artifacts/detect.json
-    - cache/shards.py
-    - pipeline/boxes.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/detections.py
-    - pipeline/features.py
-    - pipeline/images.py
-    - pipeline/labels.py
-    - pipeline/network/spec.py
-    - pipeline/regions.py
-    - pipeline/regression.py
-    - pipeline/scaling.py
-    - pipeline/scoring/coverage.py
-    - pipeline/scoring/matching.py
-    - pipeline/scoring/precision.py
-    - stages/evaluate.py
-    - stages/inputs.py
-    - stages/run.py
-    - stages/tables.py
     params:
     - evaluate
     outs:
-    - artifacts/evaluate.json
-    - results/details.json
-    - results/plots/ap.csv:
-        cache: false
-    - results/plots/precision_recall.csv:
-        cache: false
-    metrics:
+    - artifacts/evaluate.json:
+        persist: true
+    - artifacts/carried/evaluate:
+        persist: true
+    - results/details.json:
+        persist: true
     - results/metrics.json:
         cache: false
+        persist: true
+    - results/plots/ap.csv:
+        cache: false
+        persist: true
+    - results/plots/precision_recall.csv:
+        cache: false
+        persist: true
+    metrics:
+    - results/summary.json:
+        cache: false
+        persist: true
   report:
     cmd: rcnn run report
     deps:
+    - artifacts/digests/report.json
     - artifacts/evaluate.json
-    - cache/shards.py
-    - experiments/assessment.py
-    - experiments/comparison.py
-    - experiments/provenance.py
-    - experiments/report.py
-    - experiments/reports/charts.py
-    - experiments/reports/comparison_page.py
-    - experiments/reports/pages.py
-    - experiments/reports/pictures.py
-    - experiments/reports/tables.py
-    - experiments/reports/templates/base.html
-    - experiments/reports/templates/comparison.html
-    - experiments/reports/templates/layers.html
-    - experiments/reports/templates/page.js
-    - experiments/reports/templates/parts.html
-    - experiments/reports/templates/study.html
-    - experiments/reports/templates/style.css
-    - experiments/scenes.py
-    - experiments/units.py
-    - experiments/workspaces.py
-    - pipeline/boxes.py
-    - pipeline/datasets/annotation.py
-    - pipeline/datasets/coco.py
-    - pipeline/datasets/dataset.py
-    - pipeline/datasets/files.py
-    - pipeline/datasets/reading.py
-    - pipeline/datasets/results.py
-    - pipeline/datasets/source.py
-    - pipeline/datasets/text.py
-    - pipeline/datasets/voc.py
-    - pipeline/detections.py
-    - pipeline/drawing.py
-    - pipeline/features.py
-    - pipeline/images.py
-    - pipeline/labels.py
-    - pipeline/network/spec.py
-    - pipeline/network/warp.py
-    - pipeline/regions.py
-    - pipeline/regression.py
-    - pipeline/scaling.py
-    - pipeline/scorer.py
-    - pipeline/scoring/bootstrap.py
-    - pipeline/scoring/diagnosis.py
-    - pipeline/scoring/matching.py
-    - pipeline/scoring/precision.py
-    - pipeline/svm/mining.py
-    - pipeline/svm/pool.py
-    - pipeline/svm/solvers.py
-    - stages/inputs.py
-    - stages/previews.py
-    - stages/run.py
-    - stages/tables.py
     outs:
-    - artifacts/report.json
-    - results/report.html
+    - artifacts/report.json:
+        persist: true
+    - artifacts/carried/report:
+        persist: true
+    - results/report.html:
+        persist: true
 plots:
 - results/plots/finetune.csv:
     x: step

@@ -14,10 +14,12 @@ proposals:
   seed: 0
   file: null
   layout: null
+  options: {}
 backbone:
   name: resnet18.a1_in1k
   weights: null
   precision: auto
+  options: {}
 warp:
   size: 128
   context: 16
@@ -51,6 +53,8 @@ detect:
   nms_iou: 0.3
   max_per_image: 100
   mean_per_image: 40
+  suppression: greedy
+  options: {}
 evaluate:
   match_iou: 0.5
   metric: auto

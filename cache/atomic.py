@@ -1,19 +1,53 @@
 """Files that appear whole or not at all."""
 
 import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-PARTIAL = ".*.partial"
+IN_KEYS = False
+
+PARTIAL = f".{'[0-9a-f]' * 32}.partial"  # the pattern of all that a kill can leave behind
+
+Content = bytes | memoryview | str
 
 
-def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
-    """Write under a temporary name, then rename. A kill leaves only a file matching `PARTIAL`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(PARTIAL.replace("*", uuid.uuid4().hex))
+def write_atomically(path: Path, content: Content) -> None:
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, Content]) -> None:
+    """None appears until all are on the disk."""
+    with staged(files):
+        pass
+
+
+@contextmanager
+def staged(files: Mapping[Path, Content]) -> Iterator[None]:
+    """Write the files under temporary names, run the block, then rename them in their order."""
+    partials = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in files}
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
-        partial.replace(path)
+        for path, content in files.items():
+            with _naming(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                partials[path].write_bytes(as_bytes(content))
+        yield
+        for path, partial in partials.items():
+            with _naming(path):
+                partial.replace(path)
+    finally:
+        for partial in partials.values():
+            if partial.parent.is_dir():
+                partial.unlink(missing_ok=True)
+
+
+def as_bytes(content: Content) -> bytes | memoryview:
+    return content.encode() if isinstance(content, str) else content
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)

@@ -1,26 +1,10 @@
-"""How images are grouped into shards, and how a shard holds their boxes and features."""
-
-import zlib
-from collections.abc import Iterator, Sequence
+"""How a shard holds the boxes and features of some images."""
 
 import numpy as np
-from numba import njit
 
-from ..pipeline.datasets.dataset import Sample
-from ..pipeline.features import Features
+from ..pipeline.features.quantised import Features
+from ..pipeline.hardware.compiling import compiled
 from .store import Artefact
-
-
-def into_shards(samples: Sequence[Sample], typical: int) -> Iterator[list[Sample]]:
-    """Runs of about `typical` images. Ids choose the cuts, so a new image changes few shards."""
-    shard: list[Sample] = []
-    for sample in samples:
-        shard.append(sample)
-        if len(shard) == 2 * typical or zlib.crc32(sample.id.encode()) % typical == 0:
-            yield shard
-            shard = []
-    if shard:
-        yield shard
 
 
 def pack_boxes(ids: list[str], boxes: list[np.ndarray]) -> Artefact:
@@ -48,11 +32,6 @@ def pack_features(ids: list[str], boxes: list[np.ndarray], features: list[Featur
     return shard
 
 
-def packed_size(features: Features) -> int:
-    """About how many bytes a shard spends on these rows, boxes included."""
-    return int(np.count_nonzero(features.codes)) + features.codes.size // 8 + 40 * len(features)
-
-
 def unpack_features(shard: Artefact, index: int) -> tuple[np.ndarray, Features]:
     """The boxes and features of one image of a shard."""
     arrays = shard.arrays
@@ -63,7 +42,7 @@ def unpack_features(shard: Artefact, index: int) -> tuple[np.ndarray, Features]:
 
 
 # Both loops avoid branches. Numpy's boolean indexing mispredicts on such masks, and is slower.
-@njit(cache=True, nogil=True)
+@compiled()
 def _non_zero(codes: np.ndarray) -> np.ndarray:
     values = np.empty(len(codes) + 1, np.uint8)
     count = np.uint64(0)
@@ -73,7 +52,7 @@ def _non_zero(codes: np.ndarray) -> np.ndarray:
     return values[:count].copy()
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _fill(bits: np.ndarray, values: np.ndarray) -> None:
     padded = np.append(values, np.zeros(1, np.uint8))
     taken = np.uint64(0)

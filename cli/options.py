@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 if TYPE_CHECKING:
-    from ..stages.workspace import Workspace
+    from ..stages.engine.workspace import Workspace
 
 HERE = Path()
 
@@ -20,9 +20,7 @@ Device = Annotated[
 ]
 Workers = Annotated[
     int | None,
-    Option(
-        envvar="RCNN_WORKERS", min=1, help="Cores for proposals, SVMs and detection. Default: all."
-    ),
+    Option(envvar="RCNN_WORKERS", min=1, help="Cores to use. Default: OMP_NUM_THREADS, or all."),
 ]
 Scheduler = Annotated[
     str | None,

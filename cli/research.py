@@ -82,16 +82,16 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score runs of any detector, and write one report on them all."""
-    from ..cache.atomic import write_atomically
     from ..experiments.comparison import compare
-    from ..experiments.reports.comparison_page import comparison_files, score_table, summary
+    from ..experiments.report_folder import require_free, write_report
+    from ..experiments.reports.comparison_page import FILES, comparison_files, score_table, summary
 
+    require_free(folder, FILES)
     comparison = compare(runs, data, split=split, metric=metric, match_iou=match_iou)
     for name, reason in comparison.failures.items():
         complain(f"{name} is left out: {reason}")
     if comparison.runs:
-        for name, content in comparison_files(comparison).items():
-            write_atomically(folder / name, content)
+        write_report(folder, comparison_files(comparison))
         scores = score_table(comparison)
         if not as_json:
             header, *rows = (row[:4] for row in scores.texts())

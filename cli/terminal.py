@@ -9,7 +9,9 @@ from rich import progress
 from rich.console import Console
 from rich.table import Table
 
-from ..stages.estimates import duration
+from ..stages.engine.durations import duration
+
+IN_KEYS = False
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from .options import HERE, Device, Folder, Scheduler, Settings, Workers, workspa
 from .terminal import out, show_table
 
 if TYPE_CHECKING:
-    from ..stages.workspace import Workspace
+    from ..stages.engine.workspace import Workspace
 
 NewFolder = Annotated[Path, Argument(metavar="DIR", help="The folder to make.")]
 Images = Annotated[int, Option(min=4, help="How many scenes to draw.")]
@@ -28,7 +28,7 @@ def demo(
 ) -> None:
     """Draw synthetic scenes, and run every stage on them."""
     from ..experiments.creation import demo_workspace
-    from ..stages.params_file import parse_settings
+    from ..stages.engine.params_file import parse_settings
 
     demo_workspace(folder, images, parse_settings(settings or ()))
     run(None, folder, device, workers)
@@ -44,7 +44,7 @@ def init(
 ) -> None:
     """Make a workspace for a dataset."""
     from ..experiments.creation import init_workspace
-    from ..stages.params_file import parse_settings
+    from ..stages.engine.params_file import parse_settings
 
     changes = parse_settings(settings or ()) | ({} if data is None else {"data.path": data})
     init_workspace(folder, preset, changes)
@@ -71,28 +71,31 @@ def run(
 
 
 def _show_scores(workspace: "Workspace") -> None:
-    meta = workspace.run.result("evaluate").meta  # Reading the dataset would slow an idle run.
-    metrics = meta["metrics"]
-    if metrics["map"] is None:
-        out.print(f"No mAP: {metrics['unscored']['reason']}. See results/detections.")
+    from ..stages.results.records import Scores
+
+    scores = workspace.run.result(Scores)
+    if scores.map is None:
+        out.print(f"No mAP: {scores.why_unscored}. See results/detections.")
         return
     out.print(
-        f"mAP {metrics['map']:.1%}, or {metrics['map_no_regression']:.1%} without box regression "
-        f"({metrics['metric']}, {len(meta['images'])} images of {meta['split']})"
+        f"mAP {scores.map:.1%}, or {scores.map_no_regression:.1%} without box regression "
+        f"({scores.metric}, {len(scores.images)} images of {scores.split})"
     )
-    for note in provenance(meta["images"]):
+    for note in provenance(scores.images):
         out.print(note)
 
 
 def status(folder: Folder = HERE) -> None:
     """Show what is current, what is stale and why, and the disk used."""
     workspace = workspace_at(folder)
-    store, rows = workspace.store, []
+    run, store, rows = workspace.run, workspace.store, []
+    reasons = {stage: workspace.staleness(stage) for stage in run.stages}
     sizes = {name: store.path(name).stat().st_size for name in store.names()}
-    for stage in workspace.run.stages:
-        reason = workspace.staleness(stage)
+    for stage, reason in reasons.items():
         size = sum(size for name, size in sizes.items() if name.startswith(f"{stage}/"))
-        rows.append((stage, "stale" if reason else "current", decimal(size), reason or ""))
+        is_partial = not reason and not sizes.keys() >= set(run.record(stage).shards)
+        note = reason or "its shards are computed when something needs them" * is_partial
+        rows.append((stage, "stale" if reason else "current", decimal(size), note))
     workspace.run.digests.save()
     show_table(("stage", "state", "disk", "why"), rows, numbers=False)
     out.print(f"{decimal(sum(sizes.values()))} in {store.root}")
@@ -101,17 +104,27 @@ def status(folder: Folder = HERE) -> None:
 def clean(
     folder: Folder = HERE,
     dry_run: Annotated[bool, Option("--dry-run", help="List the files, and keep them.")] = False,
+    unfinished: Annotated[
+        bool, Option("--unfinished", help="Also give up the work that was started and not ended.")
+    ] = False,
 ) -> None:
     """Remove the artefacts that no current result or study uses."""
-    from ..stages import cleaning
+    from ..stages.engine import cleaning
 
-    cleaned = cleaning.clean(workspace_at(folder), dry_run=dry_run)
+    cleaned = cleaning.clean(workspace_at(folder), dry_run=dry_run, unfinished=unfinished)
     for file in cleaned.files if dry_run else ():
         out.print(file)
     verb = "Would remove" if dry_run else "Removed"
     out.print(f"{verb} {len(cleaned.files)} files, {decimal(cleaned.size)}.")
-    for other in cleaned.sharers:
-        out.print(f"Kept what {other} uses in this store.")
+    for note in cleaned.notes:
+        out.print(note)
+
+
+def digests(folder: Folder = HERE) -> None:
+    """Tell DVC whether data or code has changed. `dvc repro` runs this first."""
+    from ..experiments.workspaces import digest_workspace
+
+    digest_workspace(workspace_at(folder))
 
 
 def scenes(folder: NewFolder, images: Images = DEMO_IMAGES) -> None:

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..pipeline.errors import RcnnError, listed
-from ..pipeline.scoring.bootstrap import interval, resamples
-from ..pipeline.scoring.matching import Matches
-from ..pipeline.scoring.precision import average_precisions, class_mean
-from ..stages.building import build
-from ..stages.detect import read_detections, scored_truth
-from ..stages.params_file import parse_value, split_setting
-from ..stages.run import Run
+from ..pipeline.evaluation.intervals import interval, resamples
+from ..pipeline.evaluation.precision import average_precisions, class_mean
+from ..pipeline.evaluation.voc import Matches
+from ..stages.engine.building import build
+from ..stages.engine.params_file import parse_value, split_setting
+from ..stages.engine.plugins import checked_plugins
+from ..stages.engine.run import Run
+from ..stages.evaluate import scored_truth
+from ..stages.results.reading import metric_of, read_detections
+from ..stages.results.records import Scores
 
 STUDIES: dict[str, tuple[str, list[Any]]] = {
     "negatives": ("svm.negative_iou", [0.0, 0.1, 0.2, 0.3, 0.4, 0.5]),
@@ -84,7 +87,8 @@ def run_study(base: Run, axes: Axes, *, grid: bool = False) -> Study:
     if base.params.finetune.iterations == 0 and "finetune.iterations" not in axes:
         for key in (key for key in axes if key.startswith("finetune.")):
             raise RcnnError(f"{key} has no effect while finetune.iterations is 0")
-    baseline = {key: base.params.get(key) for key in axes}
+    with_defaults = checked_plugins(base.params, base.folders)
+    baseline = {key: with_defaults.get(key) for key in axes}
     axes = {key: _distinct([*values, baseline[key]]) for key, values in axes.items()}
     if grid:
         families = [[dict(zip(axes, values)) for values in itertools.product(*axes.values())]]
@@ -129,32 +133,28 @@ def _choose(
 
 
 def _score(run: Run, base: Run) -> Score:
-    metrics, was = (each.result("evaluate").meta["metrics"] for each in (run, base))
+    now, was = run.result(Scores), base.result(Scores)
     change, spread, by_class = None, None, {}
-    questions = [
-        (each.dataset.classes, [s.id for s in each.scored_samples]) for each in (run, base)
-    ]
-    if questions[0] == questions[1] and None not in (metrics["map"], was["map"]):
+    is_same_question = (list(now.ap), now.images) == (list(was.ap), was.images)
+    if is_same_question and now.map is not None and was.map is not None:
         mine, theirs = _resampled_aps(run), _resampled_aps(base)
-        change, spread = (
-            metrics["map"] - was["map"],
-            interval(class_mean(mine) - class_mean(theirs)),
-        )
+        change, spread = now.map - was.map, interval(class_mean(mine) - class_mean(theirs))
         by_class = {
-            name: (ap - was["ap"][name], interval(differences))
-            for (name, ap), differences in zip(metrics["ap"].items(), mine - theirs)
-            if None not in (ap, was["ap"][name])
+            name: (ap - before, interval(differences))
+            for (name, ap), before, differences in zip(
+                now.ap.items(), was.ap.values(), mine - theirs
+            )
+            if ap is not None and before is not None
         }
-    figures = metrics["map"], metrics["map_no_regression"], metrics["ap"]
-    return Score(len(run.scored_samples), *figures, change, spread, by_class)
+    return Score(len(now.images), now.map, now.map_no_regression, now.ap, change, spread, by_class)
 
 
 def _resampled_aps(run: Run) -> np.ndarray:
     def resample() -> np.ndarray:
-        images = len(run.scored_samples)
+        images = len(run.result(Scores).images)
         matches = Matches(read_detections(run), scored_truth(run))
         outcomes = matches.outcomes(run.params.evaluate.match_iou)
         weights = run.remembered(("resamples", images), lambda: resamples(images))
-        return average_precisions(matches, outcomes, run.metric, weights=weights)
+        return average_precisions(matches, outcomes, metric_of(run), weights=weights)
 
     return run.remembered(("resampled", run.key("evaluate")), resample)

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..pipeline.boxes.detections import Detections
 from ..pipeline.datasets.dataset import Metric
-from ..pipeline.detections import Detections
-from ..pipeline.scoring.bootstrap import interval, resamples
-from ..pipeline.scoring.diagnosis import (
+from ..pipeline.evaluation.errors import (
     ERRORS,
     SIZES,
     error_costs,
@@ -17,8 +16,10 @@ from ..pipeline.scoring.diagnosis import (
     error_shares,
     mean_ap_by_size,
 )
-from ..pipeline.scoring.matching import Matches, Truth
-from ..pipeline.scoring.precision import average_precisions, class_mean, defined, sampled_curves
+from ..pipeline.evaluation.intervals import interval, resamples
+from ..pipeline.evaluation.precision import average_precisions, class_mean, defined, sampled_curves
+from ..pipeline.evaluation.voc import GroundTruth, Matches
+from ..pipeline.hardware.cores import usable_cores
 
 RECALLS = np.arange(201) / 200
 MATCH_IOUS = np.arange(6, 20) / 20
@@ -76,7 +77,7 @@ class Assessment:
 def assess(
     detections: Mapping[str, Detections],
     details: Mapping[str, dict[str, Any]],
-    truth: Truth,
+    truth: GroundTruth,
     metric: Metric,
     match_iou: float,
 ) -> list[Assessment]:
@@ -87,5 +88,7 @@ def assess(
         matches = Matches(detections[name], truth)
         return Assessment(name, matches, details[name], metric, match_iou, weights)
 
-    with ThreadPoolExecutor(_THREADS) as executor:
+    with ThreadPoolExecutor(
+        min(_THREADS, usable_cores()) if len(detections) > 1 else 1
+    ) as executor:
         return list(executor.map(one, detections))

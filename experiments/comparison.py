@@ -7,15 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from ..pipeline.datasets.annotation import folded
 from ..pipeline.datasets.coco import CocoSource
 from ..pipeline.datasets.dataset import Dataset, Metric
-from ..pipeline.datasets.reading import all_classes, open_source, read_truth
+from ..pipeline.datasets.reading import all_classes, open_source, read_dataset, read_truth
 from ..pipeline.datasets.results import Found, as_detections, read_coco_results, read_devkit
 from ..pipeline.datasets.source import Source
 from ..pipeline.errors import RcnnError, listed
-from ..pipeline.scoring.matching import Truth
-from ..stages.workspace import manifest_path, read_manifest
+from ..pipeline.evaluation.voc import GroundTruth
+from ..stages.engine.manifests import Document, Manifest, manifest_path
+from ..stages.results.reading import dataset_of, metric_of, split_of
+from ..stages.results.records import ProposalScores
 from .assessment import Assessment, assess
 from .provenance import provenance
 from .workspaces import open_workspace
@@ -23,7 +27,7 @@ from .workspaces import open_workspace
 
 @dataclass(frozen=True)
 class Comparison:
-    truth: Truth
+    truth: GroundTruth
     image_folder: Path
     split: str
     metric: Metric
@@ -31,6 +35,27 @@ class Comparison:
     runs: list[Assessment]
     notes: list[str]
     failures: dict[str, str] = field(default_factory=dict)  # why, by name of the run
+
+
+class _StageCost(BaseModel):
+    fingerprint: str
+    seconds: float
+    bytes: int
+
+
+class _Details(Document):
+    """A workspace's results/details.json."""
+
+    split: str
+    images: list[str]
+    notes: Sequence[str] = ()
+    map_no_regression: float | None
+    proposals: ProposalScores
+    mining: Sequence[list[float]] = ()
+    finetune: Sequence[list[float | None]] = ()
+    stages: dict[str, _StageCost]
+    params: dict[str, dict[str, Any]]
+    versions: dict[str, str]
 
 
 def compare(
@@ -60,7 +85,7 @@ def compare(
     classes = {folded(name): name for found, _ in read.values() for name in found}
     annotated = set(map(folded, dataset.classes))
     extra = sorted(name for key, name in classes.items() if key not in annotated)
-    truth = Truth(dataset.test, [*dataset.classes, *extra])
+    truth = GroundTruth(dataset.test, [*dataset.classes, *extra])
     notes = [*provenance(each.id for each in truth.samples), *dataset.notes]
     if extra:
         notes.append(f"Detected, but not in the annotations, so not scored: {listed(extra)}.")
@@ -89,7 +114,8 @@ def _is_workspace(path: Path) -> bool:
 def _is_stale(folder: Path) -> bool:
     try:
         workspace = open_workspace(folder)
-        return workspace.manifest("detect").get("fingerprint") != workspace.run.key("detect")
+        manifest = workspace.manifest("detect")
+        return not manifest or manifest.fingerprint != workspace.run.key("detect")
     except RcnnError:  # It came from another machine, without its data.
         return False
 
@@ -102,10 +128,15 @@ def _truth(paths: Sequence[Path], data: Path | None, split: str | None) -> tuple
         raise RcnnError("name the dataset with --data: none of the runs is a workspace")
     run = open_workspace(folder).run
     source = open_source(run.data_path)
-    if split or not run.is_built("prepare"):
-        return source, read_truth(source, split or run.params.data.test_split)
-    scored = {"test": run.scored_samples, "test_split": run.scored_split, "metric": run.metric}
-    return source, replace(run.dataset, **scored)
+    if split:
+        return source, read_truth(source, split)
+    if run.is_built("prepare"):
+        dataset = dataset_of(run)
+    else:
+        settings = run.params.data.model_dump(exclude={"path"})
+        dataset = read_dataset(source, **settings, need_images=False)
+    name, _, scored = split_of(run, dataset)
+    return source, replace(dataset, test=scored, test_split=name, metric=metric_of(run, dataset))
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
@@ -133,16 +164,19 @@ def _read(path: Path, source: Source, dataset: Dataset) -> tuple[dict[str, Found
     if not _is_workspace(path):
         return read_devkit(path, ids, dataset.classes, dataset.test_split), {}
 
-    details = read_manifest(path / "results" / "details.json")
-    detected = read_manifest(path / manifest_path("detect")).get("fingerprint")
-    if not details or detected not in (None, details["stages"]["detect"]["fingerprint"]):
+    details = _Details.read(path / "results" / "details.json")
+    detected = Manifest.read(path / manifest_path("detect"))
+    scored = details and details.stages.get("detect")
+    if not details or not scored or (detected and detected.fingerprint != scored.fingerprint):
         raise RcnnError(f"{path} has no finished results: run `rcnn run` there")
-    if differing := sorted(set(details["images"]) ^ set(ids)):
+    if differing := sorted(set(details.images) ^ set(ids)):
         raise RcnnError(
             f"{path} was run on other images than those scored here: only one of the two has "
             f"{listed(differing, 3)}"
         )
-    return read_devkit(path / "results" / "detections", ids, [], details["split"]), details
+    return read_devkit(
+        path / "results" / "detections", ids, [], details.split
+    ), details.model_dump()
 
 
 def _coco_numbering(source: Source, dataset: Dataset) -> tuple[dict[str, int], dict[str, str]]:

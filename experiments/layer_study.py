@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from ..pipeline.errors import RcnnError
-from ..stages.building import build
-from ..stages.run import Run
+from ..stages.engine.building import build
+from ..stages.engine.run import Run
+from ..stages.results.reading import dataset_of, metric_of
+from ..stages.results.records import Network, Scores
 from .paper import VOC_CLASSES, VOC_IMAGES, published
 from .presets import preset
 
@@ -29,7 +31,7 @@ def run_layer_study(base: Run) -> LayerStudy:
         raise RcnnError("the table compares with and without fine-tuning: set finetune.iterations")
     base = base.variant({"detect.scorer": "svm", "evaluate.split": "test"})
     build([base], "finetune")
-    layers = list(base.result("finetune").meta["tensors"])
+    layers = list(base.result(Network).tensors)
     runs = {
         f"{prefix}{layer}": base.variant({"features.layer": layer, "finetune.iterations": steps})
         for prefix, steps in (("", 0), ("FT ", base.params.finetune.iterations))
@@ -40,16 +42,16 @@ def run_layer_study(base: Run) -> LayerStudy:
     network = "vgg16" if base.params.backbone.name == "vgg16" else "alexnet"
     rows = []
     for name, run in runs.items():
-        meta = run.result("evaluate").meta
-        figures = meta["ap_no_regression"], meta["metrics"]["map_no_regression"]
+        scores = run.result(Scores)
+        figures = scores.ap_no_regression, scores.map_no_regression
         rows.append(Row(name, *figures, published(network, name)))
-    best = runs["FT fc7"].result("evaluate").meta["metrics"]
-    rows.append(Row("FT fc7 BB", best["ap"], best["map"], published(network, "FT fc7 BB")))
+    best = runs["FT fc7"].result(Scores)
+    rows.append(Row("FT fc7 BB", best.ap, best.map, published(network, "FT fc7 BB")))
     return LayerStudy(rows, network, _departures(base, network), list(runs.values()))
 
 
 def _departures(run: Run, network: str) -> list[str]:
-    dataset, found = run.dataset, []
+    dataset, found = dataset_of(run), []
     sizes = len(dataset.train), len(dataset.test)
     if sizes != VOC_IMAGES or dataset.classes != VOC_CLASSES:
         found.append(
@@ -72,7 +74,7 @@ def _departures(run: Run, network: str) -> list[str]:
         for key, value in run.params.flat(*groups, "evaluate.match_iou").items()
         if value != paper.get(key) and key != "svm.solver"  # Both solve the same problem.
     ]
-    if run.metric != "11point":
+    if metric_of(run) != "11point":
         found.append("AP is the area under the curve; the paper's is the 11-point AP.")
     return found
 

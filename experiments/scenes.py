@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ..cache.atomic import write_atomically
-from ..pipeline.boxes import iou
+from ..pipeline.boxes.overlap import iou
 from ..pipeline.drawing import jpeg_bytes
 from .provenance import SYNTHETIC
 

@@ -1,21 +1,23 @@
 """Running a study in a workspace and filing it under studies/, apart from the results."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..cache.atomic import write_atomically
 from ..cache.fingerprint import fingerprint
-from ..cache.store import FORMAT
 from ..pipeline.drawing import jpeg_bytes
-from ..stages.building import ancestry, build
-from ..stages.run import Run
-from ..stages.workspace import Workspace
+from ..pipeline.features.units import Unit, centre_unit
+from ..stages.engine.building import build
+from ..stages.engine.manifests import Uses
+from ..stages.engine.run import Run
+from ..stages.engine.workspace import Workspace
+from ..stages.features import unit_strips
+from ..stages.results.reading import split_of
+from ..stages.results.records import Network
 from .ablation import Study, parse_axes, run_study
 from .layer_study import LayerStudy, run_layer_study
 from .reports.layer_page import layer_files
 from .reports.study_page import study_files
-from .units import Unit, centre_unit, top_regions, unit_strip
 
 
 def ablate(
@@ -38,9 +40,9 @@ def table(workspace: Workspace) -> tuple[LayerStudy, Path]:
 def _file(workspace: Workspace, name: str, runs: list[Run], files: Mapping[str, str]) -> Path:
     # The suffix keeps a study of other values, or on other data, from replacing this one.
     folder = workspace.studies / f"{name}-{fingerprint([r.key('evaluate') for r in runs])[:6]}"
-    stages = [stage.name for stage in ancestry(runs[0], "evaluate")]
+    stages = [stage.name for stage in runs[0].ancestry("evaluate")]
     artefacts = {artefact for run in runs for stage in stages for artefact in run.artefacts(stage)}
-    manifest = json.dumps({"format": FORMAT, "artefacts": sorted(artefacts)})
+    manifest = Uses(artefacts=sorted(artefacts)).text()
     for file, content in {"manifest.json": manifest, **files}.items():
         write_atomically(folder / file, content)
     return folder
@@ -50,12 +52,14 @@ def picture_units(
     workspace: Workspace, channels: Sequence[int], cell: tuple[int, int] | None = None
 ) -> list[Path]:
     """What `rcnn units` does. Returns the pictures' files."""
-    run, files = workspace.run, []
     with workspace.exclusive():
-        build([run], "features")
-        units = [Unit(each, *cell) if cell else centre_unit(run, each) for each in channels]
-        for unit, responses in zip(units, top_regions(run, units, run.scored_samples)):
-            name = f"units-{run.key('features')[:6]}/{'-'.join(map(str, unit))}.jpg"
-            files.append(workspace.studies / name)
-            write_atomically(files[-1], jpeg_bytes(unit_strip(run, unit, responses)))
+        build([run := workspace.run], "features")
+        grid, folder = (
+            run.result(Network).grid,
+            workspace.studies / f"units-{run.key('features')[:6]}",
+        )
+        units = [Unit(each, *cell) if cell else centre_unit(grid, each) for each in channels]
+        files = [folder / f"{'-'.join(map(str, unit))}.jpg" for unit in units]
+        for file, strip in zip(files, unit_strips(run, units, split_of(run).scored)):
+            write_atomically(file, jpeg_bytes(strip))
     return files

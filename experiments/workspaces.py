@@ -4,15 +4,17 @@ import shutil
 from pathlib import Path
 
 from ..cache.lock import locked
-from ..stages.dvc_file import refresh_dvc_file
-from ..stages.graph import STAGES, Stage
+from ..stages.engine.dvc_file import refresh_dvc_file, write_digests
+from ..stages.engine.workspace import LOCK, Workspace
+from ..stages.graph import Stage, stages_for
 from ..stages.machine import Machine
-from ..stages.workspace import LOCK, Workspace
+from ..stages.params import Params
 from .provenance import DEMO_IMAGES
 
 REPORT = Stage(
     "report",
     ("evaluate",),
+    files=("data.path",),  # It draws on the images.
     outputs=("report.html",),
     assets=tuple(f"experiments/reports/templates/*.{kind}" for kind in ("html", "css", "js")),
     package="rcnn.experiments",
@@ -20,16 +22,35 @@ REPORT = Stage(
 SCENES = "scenes"
 
 
+def graph(params: Params) -> tuple[Stage, ...]:
+    """Every detector's stages end in detect, evaluate and report."""
+    return *stages_for(params), REPORT
+
+
 def open_workspace(folder: Path | str = ".", machine: Machine | None = None) -> Workspace:
-    return Workspace(Path(folder), (*STAGES, REPORT), machine or Machine())
+    return Workspace(Path(folder), graph, machine or Machine())
 
 
 def run_workspace(workspace: Workspace, target: str | None = None) -> list[str]:
     """What `rcnn run` does. Returns the stages that had work."""
+    _make_ready(workspace)
+    worked = workspace.update(target)
+    write_digests(
+        workspace, (stage.name for stage in workspace.run.ancestry(target or REPORT.name))
+    )
+    return worked
+
+
+def digest_workspace(workspace: Workspace) -> None:
+    """What `rcnn digests` does, as the first stage of `dvc repro`."""
+    _make_ready(workspace)
+    write_digests(workspace, workspace.run.stages)
+
+
+def _make_ready(workspace: Workspace) -> None:
     refresh_dvc_file(workspace)
     if workspace.run.params.data.path == SCENES:  # A fresh checkout is the demo's workspace.
         provide_scenes(workspace.folder, DEMO_IMAGES)
-    return workspace.update(target)
 
 
 def provide_scenes(folder: Path, images: int) -> None:

@@ -7,21 +7,25 @@ Images are height x width x 3, RGB, uint8. Boxes are N x 4, zero-based and half-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import sources as sources
+
 if TYPE_CHECKING:
-    from .boxes import nms
-    from .detector import Detector
+    from .boxes.overlap import iou
+    from .boxes.suppression import nms
+    from .detectors.detector import Detector
     from .errors import RcnnError
     from .images import read_image
-    from .search.selective import selective_search
+    from .proposals.selective.search import selective_search
 
-__all__ = ["Detector", "RcnnError", "nms", "read_image", "selective_search"]
+__all__ = ["Detector", "RcnnError", "iou", "nms", "read_image", "selective_search"]
 
 _HOMES = {
-    "Detector": ".detector",
+    "Detector": ".detectors.detector",
     "RcnnError": ".errors",
-    "nms": ".boxes",
+    "iou": ".boxes.overlap",
+    "nms": ".boxes.suppression",
     "read_image": ".images",
-    "selective_search": ".search.selective",
+    "selective_search": ".proposals.selective.search",
 }
 
 

@@ -3,8 +3,7 @@
 import io
 from collections.abc import Iterable
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
+from importlib.metadata import distribution
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
@@ -50,7 +49,7 @@ def jpeg_bytes(picture: Image.Image, quality: int = 90) -> bytes:
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's, which has far more of the world's letters than Pillow's own."""
-    spec = find_spec("matplotlib")
-    assert spec and spec.origin
-    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+    """Matplotlib's, which has far more of the world's letters than Pillow's own. Its own
+    lookup would import it, which is slow and wants a folder to write to."""
+    file = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(str(file), size)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+IN_KEYS = False
+
 
 class RcnnError(Exception):
     """A fault that the user can mend. The message names it, and needs no traceback."""
@@ -11,6 +13,12 @@ def listed(items: Sequence[str], most: int = 8) -> str:
     """Join names for a message that must stay short however many there are."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
+
+
+def reason(error: BaseException) -> str:
+    """A library's error in one line."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.partition("\n")[0]
 
 
 def raise_all(faults: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """The one image decoder, used by every stage."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
@@ -8,24 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from .datasets.files import MAX_FILE_BYTES
-from .errors import RcnnError
+from .errors import RcnnError, reason
 
 MAX_PIXELS = 150_000_000
 
 # Pillow picks a decoder by content, not by name, and some of its others start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_ORIENTATIONS = range(1, 9)  # EXIF's; 1 is upright
 
 ImageLike = str | os.PathLike[str] | np.ndarray | Image.Image
 
@@ -41,6 +34,12 @@ class Header(NamedTuple):
 def read_image(path: str | os.PathLike[str], *, upright: bool = True) -> np.ndarray:
     """Decode to height x width x 3, RGB, uint8, turned as its EXIF tag says if `upright`."""
     with _opened(Path(path)) as image:
+        return _pixels(image, upright)
+
+
+def decode_image(content: bytes, path: Path, *, upright: bool) -> np.ndarray:
+    """As `read_image`, for a file that is read already."""
+    with _opened(path, content) as image:
         return _pixels(image, upright)
 
 
@@ -73,21 +72,22 @@ def as_image(source: ImageLike) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = f"{path}: more than the limit of {MAX_PIXELS // 10**6} megapixels"
+def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
+    file = path if content is None else io.BytesIO(content)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RcnnError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
         # Pillow warns of sizes within our limit, and of broken EXIF blocks that it reads past.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise RcnnError(too_large)
+                raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
-        raise RcnnError(too_large) from None
+        raise RcnnError(
+            f"{path}: more than the limit of {MAX_PIXELS // 10**6} megapixels"
+        ) from None
     except (OSError, SyntaxError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise RcnnError(f"{path}: not a readable image ({reason})") from None
+        raise RcnnError(f"{path}: not a readable image ({reason(error)})") from None
 
 
 def _orientation(image: Image.Image) -> int:
@@ -97,12 +97,16 @@ def _orientation(image: Image.Image) -> int:
         value = image.getexif().get(ExifTags.Base.Orientation)
     except SyntaxError:  # Viewers show an image with a broken EXIF block as it is stored.
         return 1
-    return value if isinstance(value, int) and value in _TO_UPRIGHT else 1
+    return value if isinstance(value, int) and value in _ORIENTATIONS else 1
 
 
 def _pixels(image: Image.Image, upright: bool) -> np.ndarray:
     if upright and (orientation := _orientation(image)) != 1:
-        image = image.transpose(_TO_UPRIGHT[orientation])
+        # Pillow also rewrites the other tags, and fails on broken ones, so it gets only this one.
+        image = image.copy()
+        image.info = {}
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F" or image.mode.startswith("I"):  # Pillow's convert() would clip these.
         levels = np.asarray(image)
         if image.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:

@@ -1,118 +1,231 @@
-"""Send every region through the network, and cache the layers that later stages read."""
+"""Send every region through the network, and cache the layers that later stages read.
+
+torch is imported only where it is needed: a run whose shards are all there does without it.
+"""
 
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
+from ..cache.code import Code
 from ..cache.fingerprint import fingerprint
-from ..cache.shards import into_shards
-from ..cache.store import Artefact, Store
-from .estimates import announce, check_disk
-from .extraction import Filled, Network, Shard, fill, release_network
-from .inputs import read_proposals, stored_network, training_regions
-from .previews import contact_sheet
-from .run import Run
-from .tasks import carry_out
+from ..cache.image_file import ImageFile
+from ..cache.sharding import feature_shards
+from ..cache.shards import pack_features, unpack_features
+from ..cache.store import Store
+from ..pipeline.datasets.dataset import Sample
+from ..pipeline.drawing import jpeg_bytes
+from ..pipeline.features.spec import PRECISIONS, NetworkSpec
+from ..pipeline.features.units import Unit, liveliest_units, top_regions
+from ..pipeline.hardware.cores import limit_threads
+from .engine import format1
+from .engine.devices import device_precision, devices_of
+from .engine.estimates import drain_with_estimate, packed_size
+from .engine.revisions import producer
+from .engine.run import Run
+from .engine.tasks import device_lock, release_resident, resident, run_tasks, worker_device
+from .results.reading import (
+    dataset_of,
+    image_files,
+    read_proposals,
+    read_regions,
+    split_of,
+    training_regions,
+)
+from .results.records import FeatureIndex, IndexEntry, Network, Section
 
-REGIONS_A_SHARD = 4096
-_MOST_IMAGES_A_SHARD = 32
-_TYPICAL_PROPOSALS = 2000
-_SECONDS_TO_JUDGE_BY = 10
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from ..pipeline.features.warp import Warp
+    from ..pipeline.features.warped import WarpedFeatures
+
+_SHEET_ROWS, _SHEET_OBJECTS = 6, 2
+_UNITS = 4
+_IMAGES_FOR_UNITS = 500  # Reading all of a large cache would take as long as detection.
 
 log = logging.getLogger(__name__)
 
 
-def build(runs: Sequence[Run]) -> list[Artefact]:
+class Shard(NamedTuple):
+    images: list[ImageFile]
+    boxes: list[np.ndarray]
+    names: dict[str, str]  # by layer
+
+
+@dataclass(frozen=True)
+class StoredNetwork:
+    store: Store
+    spec: NetworkSpec
+    weights: str
+    layers: tuple[str, ...]
+    device: str | None
+
+    def load(self) -> "WarpedFeatures":
+        from ..pipeline.features.warped import WarpedFeatures
+
+        weights = self.store.load(self.weights).arrays
+        return WarpedFeatures(self.spec, weights, self.layers, self.device or worker_device())
+
+
+def extract_shard(network: StoredNetwork, shard: Shard, code: Code) -> Iterator[tuple[int, int]]:
+    """Compute and save the layers that a shard lacks. Yields each image's regions and bytes."""
+    store, extractor = network.store, resident(network, network.load)
+    missing = {layer: name for layer, name in shard.names.items() if not store.has(name)}
+    if missing.keys() <= set(extractor.backbone.derived):
+        cached = store.load(shard.names["pool5"])
+        pool5 = (unpack_features(cached, index)[1] for index in range(len(shard.images)))
+        images = extractor.from_pool5(pool5)
+    else:
+        images = extractor.stream((image.read() for image in shard.images), shard.boxes)
+    if extractor.device.type != "cpu":
+        with device_lock:  # A GPU's memory is reckoned for one task.
+            images = list(images)
+    found = []
+    for features, boxes in zip(images, shard.boxes, strict=True):
+        found.append(features)
+        yield len(boxes), sum(packed_size(features[layer].codes) for layer in missing)
+    code.verify()
+    for layer, name in missing.items():
+        ids, rows = [image.id for image in shard.images], [each[layer] for each in found]
+        packed = pack_features(ids, shard.boxes, rows)
+        packed.meta["precision"] = network.spec.precision
+        store.save(name, packed)
+
+
+def build(runs: Sequence[Run]) -> list[FeatureIndex]:
     """The runs share a network and differ in their layer, so one pass serves them all."""
-    run = runs[0]
+    run, network = runs[0], runs[0].result(Network)
     layers = sorted({layer for each in runs for layer in cached_layers(each)})
-    shards = _plan(run, layers)
-    missing = [shard for shard in shards if not all(map(run.store.has, shard.names.values()))]
-    if missing:
+    code, version = producer(run, extract_shard, network.spec.name)
+    precision, shards = _plan(run, version, layers)
+    if missing := [shard for shard in shards if not all(map(run.store.has, shard.names.values()))]:
         run.plan("features", (name for shard in shards for name in shard.names.values()))
-        _extract(run, missing, layers)
+        _extract(run, code, replace(network.spec, precision=precision), layers, missing)
 
-    results = []
-    for each in runs:
-        names = [{layer: shard.names[layer] for layer in cached_layers(each)} for shard in shards]
-        ids = [[sample.id for sample in shard.samples] for shard in shards]
-        meta = {
-            "shards": [name for by_layer in names for name in by_layer.values()],
-            "index": [{"ids": i, "layers": by_layer} for i, by_layer in zip(ids, names)],
-            "regions": _regions(shards),
-        }
-        results.append(Artefact(meta=meta))
-    return results
+    def index(own: list[str]) -> FeatureIndex:
+        entries = [
+            IndexEntry(ids=[i.id for i in each.images], layers={k: each.names[k] for k in own})
+            for each in shards
+        ]
+        names = [name for entry in entries for name in entry.layers.values()]
+        return FeatureIndex(shards=names, index=entries, regions=_regions(shards))
 
-
-def publish(run: Run) -> dict[str, bytes]:
-    return {"warps.jpg": contact_sheet(run)}
+    return [index(cached_layers(each)) for each in runs]
 
 
 def cached_layers(run: Run) -> list[str]:
     """A layer that cannot be had from pool5 later is cached now, whichever is asked for."""
-    network = run.result("finetune").meta
-    direct = network["tensors"].keys() - set(network["derived"])
-    return sorted({*direct, run.params.features.layer})
+    network = run.result(Network)
+    return sorted({*network.tensors.keys() - set(network.derived), run.params.features.layer})
 
 
-def _plan(run: Run, layers: list[str]) -> list[Shard]:
-    proposals = read_proposals(run)
-    network = run.result("finetune").meta
-    code = run.code_of("pipeline/network/extractor.py", "cache/shards.py")
-    recipe = code, network["spec"], network["digest"]
-    an_image = run.params.proposals.max_boxes or _TYPICAL_PROPOSALS
-    typical = min(max(1, REGIONS_A_SHARD // an_image), _MOST_IMAGES_A_SHARD)
+def _plan(run: Run, version: int | str, layers: list[str]) -> tuple[str, list[Shard]]:
+    """The shards, and the one precision that they are all in.
 
-    shards = []
-    for split, with_truth in ((run.dataset.train, True), (run.dataset.test, False)):
-        for samples in into_shards(split, typical):
+    For "auto", a complete set that another device made is as good as this device's own.
+    """
+    spec, digest = run.result(Network).spec, run.result(Network).networks["finetune"]
+    contents = list(_contents(run))
+    keys = [fingerprint(version, spec, digest, *content) for content in contents]
+    inherited = [None] * len(contents)
+    if version == format1.REVISION:
+        former = (format1.features_key(spec, digest, *content) for content in contents)
+        inherited = [key if run.store.has(f"features/pool5/{key}") else None for key in former]
+
+    def shards(precision: str) -> list[Shard]:
+        own = (old or fingerprint(key, precision) for key, old in zip(keys, inherited))
+        names = ({layer: f"features/{layer}/{key}" for layer in layers} for key in own)
+        return [Shard(*content, by_layer) for content, by_layer in zip(contents, names)]
+
+    def is_complete(precision: str) -> bool:
+        return all(run.store.has(shard.names["pool5"]) for shard in shards(precision))
+
+    precision = spec.precision
+    if precision == "auto":
+        precision = next(filter(is_complete, PRECISIONS), None) or device_precision(run)
+    return precision, shards(precision)
+
+
+def _contents(run: Run) -> Iterator[tuple[list[ImageFile], list[np.ndarray]]]:
+    """Each shard's images and their regions."""
+    proposals, dataset = read_proposals(run), dataset_of(run)
+    for split, with_truth in ((dataset.train, True), (dataset.test, False)):
+        for samples in feature_shards(split, run.params.proposals.max_boxes):
             boxes = [proposals[sample.id] for sample in samples]
             if with_truth:
                 boxes = list(map(training_regions, samples, boxes))
-            key = fingerprint(recipe, list(map(run.image_identity, samples)), boxes)
-            names = {layer: f"features/{layer}/{key}" for layer in layers}
-            shards.append(Shard(samples, boxes, names))
-    return shards
+            yield image_files(run, samples), boxes
 
 
-def _extract(run: Run, shards: list[Shard], layers: list[str]) -> None:
-    machine, total = run.machine, _regions(shards)
-    if machine.cluster:
-        devices, device = [], None  # Each worker chooses its own.
-    else:
-        from ..pipeline.network.devices import every_device  # Only now is torch worth importing.
-
-        devices = every_device(machine.device)
-        device = machine.device
-    log.info("features: %d regions on %s", total, machine.scheduler or ", ".join(devices))
-    network = Network(run.store, *stored_network(run), tuple(layers), device)
-    tasks = [partial(fill, network, shard, run.image_folder) for shard in shards]
-    count = sum(len(shard.samples) for shard in shards)
+def _extract(
+    run: Run, code: Code, spec: NetworkSpec, layers: list[str], shards: list[Shard]
+) -> None:
+    machine, total, devices = run.machine, _regions(shards), devices_of(run)
+    place = machine.scheduler or ", ".join(devices)
+    log.info("features: %d regions on %s, in %s", total, place, spec.precision)
+    device = None if machine.cluster else machine.device  # Each worker chooses its own.
+    network = StoredNetwork(run.store, spec, run.result(Network).weights, tuple(layers), device)
+    tasks = [partial(extract_shard, network, shard, code) for shard in shards]
+    count = sum(len(shard.images) for shard in shards)
     try:
-        with closing(carry_out(run, tasks, devices=devices)) as filled:
-            images = iter(machine.track(filled, count, "features"))
-            _announce(run.store, images, total)
-            for _ in images:
-                pass
+        with (
+            limit_threads(machine.cores),
+            closing(run_tasks(run, code, tasks, devices=devices)) as filled,
+        ):
+            steps = iter(machine.track(filled, count, "features"))
+            drain_with_estimate(run.store, "features", steps, total)
     finally:
-        release_network()
-
-
-def _announce(store: Store, images: Iterator[Filled], total: int) -> None:
-    """Judge the disk by the first image, and the time by the next, once the device is warm."""
-    regions, size = next(images)
-    size *= total / regions
-    check_disk(store, "features", size)
-    started, done = time.perf_counter(), 0
-    for image in images:
-        done += image.regions
-        if (seconds := time.perf_counter() - started) > _SECONDS_TO_JUDGE_BY:
-            announce("features", size, seconds * total / done)
-            return
+        release_resident()
 
 
 def _regions(shards: list[Shard]) -> int:
     return sum(len(boxes) for shard in shards for boxes in shard.boxes)
+
+
+def publish(run: Run) -> dict[str, bytes]:
+    """A row for each of the first training images: objects, then proposals."""
+    from ..pipeline.features.previews import contact_sheet
+
+    samples, proposals = dataset_of(run).train[:_SHEET_ROWS], read_proposals(run)
+    rows = [
+        (image.read(), np.vstack([sample.gt_boxes[:_SHEET_OBJECTS], proposals[sample.id]]))
+        for sample, image in zip(samples, image_files(run, samples))
+    ]
+    return {"warps.jpg": jpeg_bytes(contact_sheet(_warp(run), rows))}
+
+
+def section(run: Run) -> Section:
+    samples, grid = split_of(run).scored[:_IMAGES_FOR_UNITS], run.result(Network).grid
+    units = liveliest_units(read_regions(run, samples, ["pool5"]), grid, _UNITS)
+    return Section(
+        "What pool5 units respond to",
+        "Each unit's top regions, with its activation as a share of the channel's highest.",
+        {
+            f"Channel {channel}, cell ({row}, {column}), over {len(samples)} images": strip
+            for (channel, row, column), strip in zip(units, unit_strips(run, units, samples))
+        },
+    )
+
+
+def unit_strips(run: Run, units: Sequence[Unit], samples: Sequence[Sample]) -> list["Image"]:
+    from ..pipeline.features.previews import unit_strip
+
+    network = run.result(Network)
+    images = run.machine.track(read_regions(run, samples, ["pool5"]), len(samples), "units")
+    return [
+        unit_strip(_warp(run), network.spec.name, network.grid, unit, responses, run.image_folder)
+        for unit, responses in zip(units, top_regions(images, network.grid, units))
+    ]
+
+
+def _warp(run: Run) -> "Warp":
+    from ..pipeline.features.warp import Warp
+
+    network, spec = run.result(Network), run.result(Network).spec
+    return Warp(spec.size, spec.context, spec.mode, network.mean, network.std)

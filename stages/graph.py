@@ -1,44 +1,35 @@
 """The stages, with what each reads and writes. `rcnn run` and dvc.yaml both follow this."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 from types import ModuleType
 
-from ..cache.fingerprint import imported_files
+from .params import Params
 
-_ROOT = Path(__file__).parents[1]
-# Beside the method, these have a say in results. The rest only decides what runs when.
-_HELPERS = (
-    "cache/shards.py",
-    "stages/export.py",
-    "stages/extraction.py",
-    "stages/inputs.py",
-    "stages/previews.py",
-    "stages/run.py",
-    "stages/tables.py",
-    "experiments",
-)
+IN_KEYS = False  # What it declares is in the keys by value.
 
 
 @dataclass(frozen=True)
 class Stage:
     """A step of the pipeline. Its module is imported only when there is work, as that is slow.
 
-    The module has `build(run) -> Artefact`, or, if the stage has `shares`, `build(runs) -> list`.
+    The module has `build(run) -> Record`, or, if the stage has `shares`, `build(runs) -> list`.
     If it has results for users, `publish(run)` gives their content by path below results/.
+    If it `has_section`, `section(run)` gives its part of the report.
     """
 
     name: str
     needs: tuple[str, ...] = ()
     params: tuple[str, ...] = ()  # groups, or dotted keys
-    files: tuple[str, ...] = ()  # those parameters that name a file or folder to read
+    files: tuple[str, ...] = ()  # parameters that name a file or folder to read
     shares: str | None = None  # Runs that agree on this earlier stage are built in one pass.
     spreads_variants: bool = False  # It has no shards for a cluster, but is worth a worker.
-    outputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()  # kept by DVC
+    small_outputs: tuple[str, ...] = ()  # kept by git, as are the next two
     metrics: tuple[str, ...] = ()
     plots: dict[str, dict[str, object]] = field(default_factory=dict, compare=False)
+    has_section: bool = False
     assets: tuple[str, ...] = ()  # patterns of files that count as its code, such as templates
     package: str = __name__.rpartition(".")[0]
 
@@ -46,23 +37,24 @@ class Stage:
     def module(self) -> ModuleType:
         return import_module(f"{self.package}.{self.name}")
 
-    def code(self) -> list[Path]:
-        """The files whose edits may change this stage's result."""
-        spec = find_spec(f"{self.package}.{self.name}")
-        assert spec and spec.origin
-        found = method_files(Path(spec.origin), helpers=_HELPERS)
-        return found + [file for pattern in self.assets for file in sorted(_ROOT.glob(pattern))]
+    def entry(self, function: str) -> str:
+        return f"{self.package}.{self.name}:{function}"
+
+    @property
+    def publishes(self) -> bool:
+        return bool(self.outputs or self.small_outputs or self.metrics or self.plots)
 
 
-def method_files(*entries: str | Path, helpers: tuple[str, ...] = ()) -> list[Path]:
-    """`entries`, and what they import of the method and of `helpers`, error messages aside."""
-    within = tuple(_ROOT / each for each in ("pipeline", *helpers))
-    found = (file for entry in entries for file in imported_files(_ROOT / entry, within))
-    return [file for file in dict.fromkeys(found) if file.name != "errors.py"]
+# From parameters to stages, in running order.
+Graph = Callable[[Params], Sequence[Stage]]
 
-
-STAGES = (
-    Stage("prepare", params=("data",), files=("data.path",), outputs=("splits",)),
+_PREPARE = Stage(
+    "prepare",
+    params=("data",),
+    files=("data.path",),
+    outputs=("splits/train.txt", "splits/validation.txt", "splits/test.txt"),
+)
+_RCNN = (
     Stage("proposals", ("prepare",), ("proposals",), files=("proposals.file",)),
     Stage(
         "finetune",
@@ -78,7 +70,14 @@ STAGES = (
             }
         },
     ),
-    Stage("features", ("finetune",), ("features",), shares="finetune", outputs=("warps.jpg",)),
+    Stage(
+        "features",
+        ("finetune",),
+        ("features",),
+        shares="finetune",
+        outputs=("warps.jpg",),
+        has_section=True,
+    ),
     Stage(
         "svm",
         ("features",),
@@ -95,19 +94,25 @@ STAGES = (
         shares="features",
         outputs=("detections", "model.safetensors"),
     ),
-    Stage(
-        "evaluate",
-        ("detect",),
-        ("evaluate",),
-        outputs=("details.json",),
-        metrics=("metrics.json",),
-        plots={
-            "plots/ap.csv": {"template": "bar_horizontal", "x": "ap", "y": "class", "title": "AP"},
-            "plots/precision_recall.csv": {
-                "x": "recall",
-                "y": "precision",
-                "title": "Mean precision against recall",
-            },
-        },
-    ),
 )
+_EVALUATE = Stage(
+    "evaluate",
+    ("detect",),
+    ("evaluate",),
+    outputs=("details.json",),
+    small_outputs=("metrics.json",),
+    metrics=("summary.json",),
+    plots={
+        "plots/ap.csv": {"template": "bar_horizontal", "x": "ap", "y": "class", "title": "AP"},
+        "plots/precision_recall.csv": {
+            "x": "recall",
+            "y": "precision",
+            "title": "Mean precision against recall",
+        },
+    },
+)
+
+
+def stages_for(params: Params) -> tuple[Stage, ...]:
+    """A detector's stages go between the dataset and its scores, and end in `detect`."""
+    return _PREPARE, *_RCNN, _EVALUATE

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeVar
 
-from .cluster import Cluster
+from ..pipeline.hardware.cores import usable_cores
+from .engine.cluster import Cluster
+
+IN_KEYS = False
 
 T = TypeVar("T")
 
@@ -29,9 +32,7 @@ class Machine:
 
     @cached_property
     def cores(self) -> int:
-        from joblib import cpu_count  # It knows of containers' and schedulers' limits.
-
-        return self.workers or cpu_count()
+        return self.workers or usable_cores()
 
     @cached_property
     def cluster(self) -> Cluster | None:

@@ -1,15 +1,49 @@
 """Every parameter, with its default and its valid range. The defaults are the paper's."""
 
+import copy
 import difflib
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import reduce
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
 
 from ..pipeline.errors import RcnnError, raise_all
-from ..pipeline.network.spec import WarpMode
+from ..pipeline.features.spec import WarpMode
+from ..pipeline.plugins import PLUGIN_NAME, Seam, is_plugin
 
+IN_KEYS = False  # The values are in the keys, so this file must hold only data and its checks.
+
+# The keys that may name a plug-in. Each one's group has its `options`.
+PLUGIN_KEYS: dict[str, Seam] = {
+    "proposals.method": "proposer",
+    "backbone.name": "backbone",
+    "detect.suppression": "suppression",
+}
+
+
+def _or_plugin(*ours: str) -> AfterValidator:
+    """One of `ours`, or without them any plain name; or a plug-in."""
+
+    def check(name: str) -> str:
+        if name in ours or PLUGIN_NAME.fullmatch(name) or not (ours or is_plugin(name)):
+            return name
+        choices = ", ".join(ours) or "a plain name"
+        raise ValueError(f"{name!r} should be {choices} or a plug-in's module:name")
+
+    return AfterValidator(check)
+
+
+Options = dict[str, JsonValue]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 PositiveFraction = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
@@ -31,7 +65,7 @@ class Data(Group):
 
 
 class Proposals(Group):
-    method: Literal["selective", "opencv", "file"] = "selective"
+    method: Annotated[str, _or_plugin("selective", "opencv", "file")] = "selective"
     max_boxes: Count | None = None
     keep: Literal["auto", "first", "by_shape"] = "auto"
     working_size: Annotated[int, Field(ge=32, le=4000)] = 500
@@ -39,6 +73,7 @@ class Proposals(Group):
     seed: Natural = 0
     file: Text | None = None
     layout: Literal["rcnn", "fast_rcnn", "half_open"] | None = None
+    options: Options = {}
 
     @model_validator(mode="after")
     def _file_goes_with_its_method(self) -> Self:
@@ -46,16 +81,12 @@ class Proposals(Group):
             raise ValueError("method=file, file and layout go together: set all three or none")
         return self
 
-    def search_arguments(self) -> dict[str, Any]:
-        """For `selective_search`, which also stands in for imported boxes on new images."""
-        method = "opencv" if self.method == "opencv" else "selective"
-        return {"method": method, **self.model_dump(include={"working_size", "min_side", "seed"})}
-
 
 class Backbone(Group):
-    name: Text = "alexnet"
+    name: Annotated[Text, _or_plugin()] = "alexnet"
     weights: Text | None = None
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    options: Options = {}
 
 
 class Warp(Group):
@@ -101,6 +132,8 @@ class Detect(Group):
     nms_iou: Fraction = 0.3
     max_per_image: Count = 100
     mean_per_image: Count = 40
+    suppression: Annotated[str, _or_plugin("greedy")] = "greedy"
+    options: Options = {}
 
 
 class Evaluate(Group):
@@ -130,6 +163,13 @@ class Params(Group):
             )
         return self
 
+    @model_validator(mode="after")
+    def _options_have_a_plugin(self) -> Self:
+        for key in PLUGIN_KEYS:
+            if self.get(options_key(key)) and not is_plugin(name := self.get(key)):
+                raise ValueError(f"{options_key(key)} are for a plug-in, but {key} is {name}")
+        return self
+
     @classmethod
     def checked(cls, values: object, where: str = "") -> "Params":
         """Validate, with one line for each fault."""
@@ -141,24 +181,55 @@ class Params(Group):
 
     def get(self, key: str) -> Any:
         """The value of a dotted key."""
+        if option := _option(key):
+            if option[1] not in (options := self.get(option[0])):
+                raise RcnnError(f"{key} is not set: give it a value in params.yaml")
+            return options[option[1]]
         if key not in KEYS:
             raise RcnnError(_unknown(key))
         return reduce(getattr, key.split("."), self)
 
     def flat(self, *prefixes: str) -> dict[str, Any]:
         """The values of the given groups and dotted keys, by dotted key."""
-        return {key: self.get(key) for key in KEYS if {key, key.split(".")[0]} & set(prefixes)}
+        return {
+            key: self.get(key) for key in KEYS if key in prefixes or key.split(".")[0] in prefixes
+        }
 
     def changed(self, changes: Mapping[str, Any]) -> "Params":
-        values = self.model_dump()
+        """Another plug-in starts without the options of the last."""
+        flat = copy.deepcopy(self.flat(*KEYS))
+        for key in PLUGIN_KEYS.keys() & changes.keys():
+            if changes[key] != flat[key]:
+                flat[options_key(key)] = {}
         for key, value in changes.items():
-            self.get(key)
+            if option := _option(key):
+                flat[option[0]][option[1]] = value
+            elif key in flat:
+                flat[key] = copy.deepcopy(value)
+            else:
+                raise RcnnError(_unknown(key))
+        values = defaultdict(dict)
+        for key, value in flat.items():
             group, name = key.split(".")
             values[group][name] = value
-        return self.checked(values)
+        return self.checked(dict(values))
 
 
-KEYS = [f"{group}.{name}" for group, values in Params().model_dump().items() for name in values]
+KEYS = [
+    f"{group}.{name}"
+    for group, field in Params.model_fields.items()
+    for name in type(field.default).model_fields
+]
+
+
+def options_key(plugin_key: str) -> str:
+    return f"{plugin_key.partition('.')[0]}.options"
+
+
+def _option(key: str) -> tuple[str, str] | None:
+    """`detect.options.sigma` as `detect.options` and `sigma`."""
+    options, _, name = key.rpartition(".")
+    return (options, name) if options in map(options_key, PLUGIN_KEYS) else None
 
 
 def _unknown(key: str) -> str:

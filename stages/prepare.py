@@ -3,27 +3,28 @@
 import logging
 from collections import Counter
 
-from ..cache.store import Artefact
 from ..pipeline.datasets.dataset import Dataset
 from ..pipeline.datasets.reading import open_source, read_dataset
 from ..pipeline.errors import RcnnError, listed
-from .run import Run
+from .engine.run import Run
+from .results.reading import dataset_of
+from .results.records import Prepared
 
 log = logging.getLogger(__name__)
 
 
-def build(run: Run) -> Artefact:
+def build(run: Run) -> Prepared:
     dataset = read_dataset(
         open_source(run.data_path),
         **run.params.data.model_dump(exclude={"path"}),
         watch=lambda images: run.machine.track(images, len(images), "prepare"),
     )
     _summarise(dataset)
-    return Artefact(meta={"dataset": dataset.to_json()})
+    return Prepared(dataset=dataset.to_json())
 
 
 def publish(run: Run) -> dict[str, str]:
-    dataset = run.dataset
+    dataset = dataset_of(run)
     parts = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
     return {
         f"splits/{name}.txt": "".join(f"{sample.id}\n" for sample in samples)
@@ -33,7 +34,7 @@ def publish(run: Run) -> dict[str, str]:
 
 def _summarise(dataset: Dataset) -> None:
     train, test = (
-        Counter(dataset.classes[label] for sample in part for label in sample.training_labels)
+        Counter(dataset.classes[label] for sample in part for label in sample.gt_labels)
         for part in (dataset.train, dataset.test)
     )
     if not train:

@@ -3,80 +3,135 @@
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..cache.fingerprint import fingerprint
-from ..cache.shards import into_shards, pack_boxes, unpack_boxes
-from ..cache.store import Artefact, Store
+from ..cache.image_file import ImageFile
+from ..cache.sharding import proposal_shards
+from ..cache.shards import pack_boxes, unpack_boxes
+from ..cache.store import Artefact
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.errors import RcnnError, raise_all
-from ..pipeline.scoring.coverage import Coverage
-from ..pipeline.scoring.matching import Truth
-from ..pipeline.search.budget import shape_prior, within_budget
-from ..pipeline.search.imported import ImportedProposals
-from ..pipeline.search.selective import one_opencv_thread, selective_search
-from .estimates import check_disk
-from .run import Run
-from .tasks import carry_out
+from ..pipeline.evaluation.coverage import Coverage
+from ..pipeline.evaluation.voc import GroundTruth
+from ..pipeline.proposals.budget import select_proposals, shape_prior
+from ..pipeline.proposals.imported import ImportedProposals
+from ..pipeline.proposals.proposer import ProposerSpec, create_proposer
+from ..pipeline.proposals.selective.search import one_opencv_thread
+from .engine import format1
+from .engine.estimates import check_disk
+from .engine.revisions import producer
+from .engine.run import Run
+from .engine.tasks import run_tasks, save_shard
+from .results.reading import dataset_of, image_files
+from .results.records import Proposals
 
-_IMAGES_A_SHARD = 16
 _BYTES_AN_IMAGE = 40_000
 _IMAGES_TO_REPAY_A_PROCESS = 12
 _IMAGES_TO_JUDGE_BY = 200
 _CLEAR_GAIN = 0.1  # in recall. Short of it, the paper's order stays.
 
+Shards = dict[str, list[Sample]]  # by name
+
 log = logging.getLogger(__name__)
 
 
-def build(run: Run) -> Artefact:
-    settings = run.params.proposals.model_dump(exclude={"max_boxes", "keep", "file"})
-    code = run.code_of("pipeline/search/selective.py", "pipeline/search/imported.py")
-    recipe = code, settings, run.causes("proposals")["files"]
-    shards = {
-        f"proposals/boxes/{fingerprint(recipe, list(map(run.image_identity, samples)))}": samples
-        for split in (run.dataset.train, run.dataset.test)
-        for samples in into_shards(split, _IMAGES_A_SHARD)
-    }
-    missing = {name: samples for name, samples in shards.items() if not run.store.has(name)}
-    images = sum(map(len, missing.values()))
+def search_shard(spec: ProposerSpec, images: list[ImageFile]) -> Artefact:
+    propose = create_proposer(spec)
+    with one_opencv_thread():  # Every core has a process of its own.
+        boxes = [propose(image.read()) for image in images]
+    return pack_boxes([image.id for image in images], boxes)
+
+
+def build(run: Run) -> Proposals:
+    settings, dataset, file = run.params.proposals, dataset_of(run), run.path("proposals.file")
+    method = "selective" if file else settings.method  # It stands in for a file on new images.
+    spec = ProposerSpec(
+        method, settings.working_size, settings.min_side, settings.seed, settings.options
+    )
+    groups = [*proposal_shards(dataset.train), *proposal_shards(dataset.test)]
+    shards = _import(run, file, groups) if file else _search(run, spec, groups)
+
+    prior, selected, notes = _prior(run, shards), [], []
+    if prior is not None:
+        selected = _select(run, shards, prior)
+        notes.append(
+            f"Each image keeps {settings.max_boxes} proposals, chosen to match the training "
+            "objects' shapes."
+        )
+    return Proposals(
+        shards=[*shards, *selected],
+        kept=selected or list(shards),
+        search=spec,
+        shape_prior=prior,
+        details={"notes": notes},
+    )
+
+
+def _search(run: Run, spec: ProposerSpec, groups: list[list[Sample]]) -> Shards:
+    code, version = producer(run, search_shard, spec.method)
+    shards, tasks, count = {}, [], 0
+    for samples in groups:
+        images = image_files(run, samples)
+        keys = [fingerprint(version, spec, images)]
+        if version == format1.REVISION:
+            keys.append(format1.proposals_key(spec, images))
+        names = [f"proposals/boxes/{key}" for key in keys]
+        if not (name := next(filter(run.store.has, names), None)):
+            name, count = names[0], count + len(images)
+            fill = partial(search_shard, spec, images)
+            tasks.append(partial(save_shard, run.store, name, code, fill))
+        shards[name] = samples
+
     run.plan("proposals", shards)
-    check_disk(run.store, "proposals", images * _BYTES_AN_IMAGE)
-
-    if missing and (file := run.path("proposals.file")):
-        _import(ImportedProposals(file, settings["layout"]), missing, run.store)
-    elif missing:
-        search = run.params.proposals.search_arguments()
-        tasks = [
-            partial(_search, run.store, name, samples, run.image_folder, search)
-            for name, samples in missing.items()
-        ]
-        done = carry_out(run, tasks, processes=images // _IMAGES_TO_REPAY_A_PROCESS)
-        for _ in run.machine.track(done, images, "proposals"):
-            pass
-    return _kept(run, shards)
+    check_disk(run.store, "proposals", count * _BYTES_AN_IMAGE)
+    done = run_tasks(run, code, tasks, processes=count // _IMAGES_TO_REPAY_A_PROCESS)
+    for _ in run.machine.track(done, count, "proposals"):
+        pass
+    return shards
 
 
-def _kept(run: Run, shards: dict[str, list[Sample]]) -> Artefact:
-    """`meta["kept"]` names the shards whose first `max_boxes` boxes go on."""
-    most, prior = run.params.proposals.max_boxes, _prior(run, shards)
-    if prior is None:
-        return Artefact(meta={"shards": list(shards), "kept": list(shards), "notes": []})
-    code = run.code_of("pipeline/search/budget.py")
-    kept = [f"proposals/kept/{fingerprint(name, code, most, prior)}" for name in shards]
-    for (source, samples), name in zip(shards.items(), kept):
+def _import(run: Run, file: Path, groups: list[list[Sample]]) -> Shards:
+    """Importing is quick, so its shards simply go by the stage's own key."""
+    source, faults = ImportedProposals(file, str(run.params.proposals.layout)), []
+    run.verify("proposals")
+    shards = {_own_name(run, "boxes", samples): samples for samples in groups}
+    for name, samples in shards.items():
+        try:
+            boxes = [source.boxes(sample.id, sample.width, sample.height) for sample in samples]
+            run.store.save(name, pack_boxes([sample.id for sample in samples], boxes))
+        except RcnnError as error:
+            faults.append(str(error))
+    raise_all(faults)
+    return shards
+
+
+def _select(run: Run, shards: Shards, prior: list[float]) -> list[str]:
+    """Shards of the boxes that a shape prior keeps."""
+    names = [_own_name(run, "kept", samples) for samples in shards.values()]
+    for (source, samples), name in zip(shards.items(), names):
         if not run.store.has(name):
-            ranked = unpack_boxes(run.store.load(source))
-            boxes = [within_budget(ranked[s.id], most, prior, s.width, s.height) for s in samples]
-            run.store.save(name, pack_boxes(list(ranked), boxes))
-    notes = [f"Each image keeps {most} proposals, chosen to match the training objects' shapes."]
-    return Artefact({"prior": prior}, {"shards": [*shards, *kept], "kept": kept, "notes": notes})
+            boxes = _selected(run, samples, unpack_boxes(run.store.load(source)), prior)
+            run.code("proposals").verify()
+            run.store.save(name, pack_boxes([sample.id for sample in samples], boxes))
+    return names
 
 
-def _prior(run: Run, shards: dict[str, list[Sample]]) -> np.ndarray | None:
+def _own_name(run: Run, kind: str, samples: list[Sample]) -> str:
+    return f"proposals/{kind}/{fingerprint(run.key('proposals'), [s.id for s in samples])}"
+
+
+def _selected(
+    run: Run, samples: list[Sample], ranked: dict[str, np.ndarray], prior: list[float] | None
+) -> list[np.ndarray]:
+    max_boxes = run.params.proposals.max_boxes
+    return [select_proposals(ranked[s.id], max_boxes, prior, s.width, s.height) for s in samples]
+
+
+def _prior(run: Run, shards: Shards) -> list[float] | None:
     """A shape prior, if one is asked for or if the search's own order clearly fails this data."""
-    settings, dataset = run.params.proposals, run.dataset
+    settings, dataset = run.params.proposals, dataset_of(run)
     held_out = set(dataset.validation_ids)
     if settings.max_boxes is None or settings.keep == "first":
         return None
@@ -91,41 +146,17 @@ def _prior(run: Run, shards: dict[str, list[Sample]]) -> np.ndarray | None:
     for name, samples in shards.items():
         if not wanted.isdisjoint(sample.id for sample in samples):
             ranked |= unpack_boxes(run.store.load(name))
-    first, by_shape = (
-        Coverage(
-            Truth(judges, dataset.classes),
-            [
-                within_budget(ranked[s.id], settings.max_boxes, each, s.width, s.height)
-                for s in judges
-            ],
-        ).recall()
-        for each in (None, prior)
-    )
-    if not by_shape - first > _CLEAR_GAIN:
+
+    def recall(prior: list[float] | None) -> float:
+        truth = GroundTruth(judges, dataset.classes)
+        return Coverage(truth, _selected(run, judges, ranked, prior)).recall()
+
+    if not 1 - (first := recall(None)) > _CLEAR_GAIN:
+        return None
+    if not (by_shape := recall(prior)) - first > _CLEAR_GAIN:
         return None
     log.info(
         "proposals: keeping %d by the training objects' shapes; validation recall %.2f, not %.2f",
         *(settings.max_boxes, by_shape, first),
     )
     return prior
-
-
-def _search(
-    store: Store, name: str, samples: list[Sample], folder: Path, settings: dict[str, Any]
-) -> list[str]:
-    with one_opencv_thread():  # Every core has a process of its own.
-        boxes = [selective_search(sample.read(folder), **settings) for sample in samples]
-    ids = [sample.id for sample in samples]
-    store.save(name, pack_boxes(ids, boxes))
-    return ids
-
-
-def _import(source: ImportedProposals, shards: dict[str, list[Sample]], store: Store) -> None:
-    faults = []
-    for name, samples in shards.items():
-        try:
-            boxes = [source.boxes(sample.id, sample.width, sample.height) for sample in samples]
-            store.save(name, pack_boxes([sample.id for sample in samples], boxes))
-        except RcnnError as error:
-            faults.append(str(error))
-    raise_all(faults)

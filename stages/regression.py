@@ -2,19 +2,19 @@
 
 import logging
 
-from ..cache.store import Artefact
-from ..pipeline.regression import train_regressor
-from .inputs import read_regions
-from .run import Run
+from ..pipeline.heads.ridge import train_regressor
+from .engine.run import Run
+from .results.reading import dataset_of, read_regions, split_of
+from .results.records import Regressors
 
 log = logging.getLogger(__name__)
 
 
-def build(run: Run) -> Artefact:
-    samples = run.training_samples
+def build(run: Run) -> Regressors:
+    samples = split_of(run).training
     images = run.machine.track(read_regions(run, samples, ["pool5"]), len(samples), "regression")
     regressor, examples = train_regressor(
-        images, len(samples), len(run.dataset.classes), **run.params.regression.model_dump()
+        images, len(samples), len(dataset_of(run).classes), **run.params.regression.model_dump()
     )
     log.info("regression: %d to %d examples a class", min(examples), max(examples))
-    return Artefact(regressor._asdict())
+    return Regressors(**regressor._asdict())

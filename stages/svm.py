@@ -5,18 +5,17 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..cache.store import Artefact
-from ..pipeline.regions import Regions
-from ..pipeline.scorer import Scorer
-from ..pipeline.svm.mining import Problem, Round, train_svms
-from .inputs import read_regions
-from .run import Run
-from .tables import csv_text
+from ..pipeline.evaluation.tables import csv_text
+from ..pipeline.features.regions import Regions
+from ..pipeline.heads.svm.mining import Round, SvmConfig, train_svms
+from .engine.run import Run
+from .results.reading import dataset_of, read_regions, split_of
+from .results.records import Classifiers, Network
 
 log = logging.getLogger(__name__)
 
 
-def build(runs: Sequence[Run]) -> list[Artefact]:
+def build(runs: Sequence[Run]) -> list[Classifiers]:
     """The runs share their features, which are read once for them all."""
     mining = [run for run in runs if run.params.detect.scorer == "svm"]
     mined = iter(_mine(mining) if mining else [])
@@ -24,24 +23,24 @@ def build(runs: Sequence[Run]) -> list[Artefact]:
 
 
 def publish(run: Run) -> dict[str, str]:
-    classes, rounds = run.dataset.classes, run.result("svm").meta["rounds"]
+    classes, rounds = dataset_of(run).classes, run.result(Classifiers).details["mining"]
     rows = [(classes[label], *rest) for label, *rest in rounds]
     return {"plots/mining.csv": csv_text(("class", *Round._fields[1:]), rows)}
 
 
-def _mine(runs: list[Run]) -> list[Artefact]:
+def _mine(runs: list[Run]) -> list[Classifiers]:
     first = runs[0]
-    layer, classes = first.params.features.layer, len(first.dataset.classes)
-    problems = [
-        Problem({sample.id for sample in run.training_samples}, **run.params.svm.model_dump())
+    layer, classes = first.params.features.layer, len(dataset_of(first).classes)
+    configs = [
+        SvmConfig({sample.id for sample in split_of(run).training}, **run.params.svm.model_dump())
         for run in runs
     ]
-    samples = [s for s in first.dataset.train if any(s.id in p.ids for p in problems)]
+    samples = [s for s in dataset_of(first).train if any(s.id in c.ids for c in configs)]
 
     def read() -> Iterable[Regions]:
         return first.machine.track(read_regions(first, samples, [layer]), len(samples), "svm")
 
-    results = train_svms(read, layer, classes, problems, first.machine.cores)
+    results = train_svms(read, layer, classes, configs, first.machine.cores)
     if len(results) == 1:
         rounds = results[0][1]
         last = {each.label: each for each in rounds}.values()
@@ -51,11 +50,15 @@ def _mine(runs: list[Run]) -> list[Artefact]:
             max((each.negatives for each in rounds), default=0),
             sum(each.objective for each in last),
         )
-    return [Artefact(scorer._asdict(), {"rounds": rounds}) for scorer, rounds in results]
+    return [
+        Classifiers(**scorer._asdict(), details={"mining": rounds}) for scorer, rounds in results
+    ]
 
 
-def _softmax(run: Run) -> Artefact:
-    head, dataset = run.result("finetune").arrays, run.dataset
-    seen = np.concatenate([sample.training_labels for sample in dataset.train])
-    scorer = Scorer(head["weight"], head["bias"], np.isin(np.arange(len(dataset.classes)), seen))
-    return Artefact(scorer._asdict(), {"rounds": []})
+def _softmax(run: Run) -> Classifiers:
+    head, dataset = run.store.load(str(run.result(Network).head)).arrays, dataset_of(run)
+    seen = np.concatenate([sample.gt_labels for sample in dataset.train])
+    trained = np.isin(np.arange(len(dataset.classes)), seen)
+    return Classifiers(
+        weights=head["weight"], bias=head["bias"], trained=trained, details={"mining": []}
+    )

@@ -14,7 +14,7 @@ from rcnn.cli.main import main
 from rcnn.experiments.creation import init_workspace
 from rcnn.experiments.scenes import draw_scenes
 from rcnn.experiments.workspaces import open_workspace
-from rcnn.pipeline.network.extractor import Extractor
+from rcnn.pipeline.features.warped import WarpedFeatures
 from safetensors.torch import save_file
 
 settings.register_profile(
@@ -98,13 +98,13 @@ def update():
 @pytest.fixture
 def network_regions(monkeypatch):
     """The number of regions of each image that the network is given."""
-    counts, stream = [], Extractor.stream
+    counts, stream = [], WarpedFeatures.stream
 
     def counted(self, images, boxes):
         counts.extend(map(len, boxes))
         return stream(self, images, boxes)
 
-    monkeypatch.setattr(Extractor, "stream", counted)
+    monkeypatch.setattr(WarpedFeatures, "stream", counted)
     return counts
 
 

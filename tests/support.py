@@ -1,6 +1,8 @@
 """Small inputs that many tests build."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -8,11 +10,12 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 from PIL import Image
+from rcnn.pipeline.boxes.detections import Detections
 from rcnn.pipeline.datasets.dataset import Sample
-from rcnn.pipeline.detections import Detections
-from rcnn.pipeline.features import Features
-from rcnn.pipeline.network.extractor import quantise
-from rcnn.pipeline.regions import Regions
+from rcnn.pipeline.features.quantised import Features
+from rcnn.pipeline.features.regions import Regions
+from rcnn.pipeline.features.warped import quantise
+from rcnn.pipeline.sources import PARTS, ROOT
 
 corners = st.tuples(st.integers(0, 60), st.integers(0, 60), st.integers(1, 40), st.integers(1, 40))
 box = corners.map(lambda c: (c[0], c[1], c[0] + c[2], c[1] + c[3]))
@@ -51,8 +54,8 @@ def features(values):
 
 
 def regions(item, proposals, values, layer="pool5"):
-    boxes = np.vstack([item.training_boxes, proposals])
-    return Regions(item, boxes, {layer: features(values)}, len(item.training_boxes))
+    boxes = np.vstack([item.gt_boxes, proposals])
+    return Regions(item, boxes, {layer: features(values)}, len(item.gt_boxes))
 
 
 def voc_object(name="cat", box=(11, 21, 50, 60), extra=""):
@@ -97,13 +100,39 @@ def outcome(folder):
     return {f.relative_to(folder): f.read_bytes() for f in files if f.name not in timed}
 
 
+def call(folder, command, **environment):
+    """A shell command's output. It must succeed."""
+    options = {"cwd": folder, "env": os.environ | environment, "capture_output": True, "text": True}
+    done = subprocess.run(command, shell=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def install_copy(folder):
+    """Another installation of the package, for a process with `folder` on its PYTHONPATH."""
+    for part in (*PARTS, "cli"):
+        shutil.copytree(ROOT / part, folder / "rcnn" / part)
+    (folder / "rcnn/__init__.py").touch()  # It then goes before the installed namespace.
+    return folder / "rcnn"
+
+
+def edit(file, old, new):
+    text = file.read_text()
+    assert old in text, f"{file} has no {old!r}"
+    file.write_text(text.replace(old, new, 1))
+
+
+def scored_map(folder):
+    return json.loads((folder / "results/metrics.json").read_text())["map"]
+
+
 def start_rcnn(*arguments):
     command = [sys.executable, "-m", "rcnn.cli", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
 def set_params(folder, changes):
-    from rcnn.stages.params_file import read_params, yaml_text
+    from rcnn.stages.engine.params_file import read_params, yaml_text
 
     file = folder / "params.yaml"
     file.write_text(yaml_text(read_params(file).changed(changes).model_dump()))

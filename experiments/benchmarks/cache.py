@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...stages.workspace import Workspace
+from ...stages.engine.workspace import Workspace
+from ...stages.results.records import FeatureIndex, Network
 from .inputs import built
 from .timing import Result
 
 
 def cache(workspace: Workspace, images: int) -> Iterator[Result]:
     run = built(workspace, "features", images)
-    meta = run.result("features").meta
-    size = sum(run.store.path(name).stat().st_size for name in meta["shards"])
-    layers = " and ".join(meta["index"][0]["layers"])
+    cached = run.result(FeatureIndex)
+    layers = " and ".join(cached.index[0].layers)
     yield Result(
-        f"cache, a region's {layers} ({meta['regions']} regions)",
-        size / meta["regions"],
+        f"cache, a region's {layers} ({cached.regions} regions)",
+        cached.size / cached.regions,
         "float32 pool5",
-        float(np.prod(run.result("finetune").meta["grid"]) * np.float32().nbytes),
+        float(np.prod(run.result(Network).grid) * np.float32().nbytes),
         unit="B",
     )

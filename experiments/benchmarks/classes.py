@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...pipeline.detections import Candidates, Detections
-from ...pipeline.scorer import Scorer
-from ...stages.workspace import Workspace
+from ...pipeline.boxes.detections import Detections
+from ...pipeline.boxes.suppression import create_suppression
+from ...pipeline.detectors.candidates import Candidates
+from ...pipeline.heads.scorer import Scorer
+from ...stages.engine.workspace import Workspace
 from .hardware import least_seconds
 from .inputs import sizes
 from .timing import TURNS, Result, Turns
@@ -20,10 +22,11 @@ def classes(workspace: Workspace, images: int) -> Iterator[Result]:
     values = rng.random((_REGIONS, _WIDTH), np.float32)
     corners = rng.uniform(0, 300, (_REGIONS, 2))
     boxes = np.hstack([corners, corners + rng.uniform(20, 200, (_REGIONS, 2))])
+    greedy = create_suppression("greedy", settings.nms_iou, {})
 
     def detect(scorer: Scorer) -> Detections:
         candidates = Candidates(scorer(values), boxes, settings.max_per_image)
-        return candidates.suppressed(candidates.boxes, settings.nms_iou)
+        return candidates.suppressed(candidates.boxes, greedy).detections
 
     for count in sizes(images * _CLASSES_A_UNIT):
         weights = rng.standard_normal((count, _WIDTH), np.float32)

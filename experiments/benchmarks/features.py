@@ -10,14 +10,22 @@ from tempfile import TemporaryDirectory
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from ...cache.sharding import REGIONS_A_SHARD
 from ...cache.store import Artefact, Store
-from ...pipeline.network.devices import true_float32
-from ...pipeline.network.extractor import Extractor
-from ...stages.extraction import Network, Shard, fill, release_network
-from ...stages.features import REGIONS_A_SHARD, cached_layers
-from ...stages.inputs import read_network, read_proposals
-from ...stages.run import Run
-from ...stages.workspace import Workspace
+from ...pipeline.features.warped import WarpedFeatures
+from ...pipeline.hardware.devices import true_float32
+from ...pipeline.images import read_image
+from ...stages.engine.run import Run
+from ...stages.engine.tasks import release_resident, resident
+from ...stages.engine.workspace import Workspace
+from ...stages.features import Shard, StoredNetwork, cached_layers, extract_shard
+from ...stages.results.reading import (
+    dataset_of,
+    image_files,
+    read_network,
+    read_proposals,
+)
+from ...stages.results.records import Network
 from .hardware import device_flops
 from .inputs import built, sizes
 from .plain_network import aligned, cache_features, plain_network, resized
@@ -32,22 +40,22 @@ def features(workspace: Workspace, images: int) -> Iterator[Result]:
     layers = tuple(cached_layers(run))
     with TemporaryDirectory(dir=run.store.root) as folder:
         store = Store(Path(folder))
-        store.save("weights", Artefact(weights))
-        network = Network(store, spec, "weights", layers, run.machine.device)
+        store.save(name := run.result(Network).weights, Artefact(weights))
+        network = StoredNetwork(store, spec, name, layers, run.machine.device)
         try:
             yield from _contests(run, network, images)
         finally:
-            release_network()
+            release_resident()
 
 
-def _contests(run: Run, network: Network, images: int) -> Iterator[Result]:
-    extractor, store, layers = network.extractor(), network.store, network.layers
+def _contests(run: Run, network: StoredNetwork, images: int) -> Iterator[Result]:
+    extractor, store, layers = resident(network, network.load), network.store, network.layers
     device, is_cpu = extractor.device, extractor.device.type == "cpu"
     backbone, warp = plain_network(run, layers, device)
 
     def ours(shards: list[Shard]) -> None:
         for shard in shards:
-            for _ in fill(network, shard, run.image_folder):
+            for _ in extract_shard(network, shard, run.code("features")):
                 pass
             for name in shard.names.values():
                 store.path(name).unlink()
@@ -58,8 +66,10 @@ def _contests(run: Run, network: Network, images: int) -> Iterator[Result]:
         for shard in shards:
             batches = (
                 batch
-                for sample, boxes in zip(shard.samples, shard.boxes)
-                for batch in crops(sample.read(run.image_folder), boxes, warp, device)
+                for image, boxes in zip(shard.images, shard.boxes)
+                for batch in crops(
+                    read_image(image.path, upright=image.upright), boxes, warp, device
+                )
             )
             cache_features(backbone, batches, layers, store.root / "plain.h5")
 
@@ -82,17 +92,19 @@ def _contests(run: Run, network: Network, images: int) -> Iterator[Result]:
 def _shards(run: Run, images: int, regions: int, layers: tuple[str, ...]) -> list[Shard]:
     """The first `images`, or as few of them as hold `regions`, in shards of the stage's size."""
     proposals, done = read_proposals(run), 0
-    shards = defaultdict(lambda: Shard([], [], {layer: layer for layer in layers}))
-    for sample in run.dataset.train[:images]:
+    shards = defaultdict(
+        lambda: Shard([], [], {layer: f"features/{layer}/timed" for layer in layers})
+    )
+    for sample in dataset_of(run).train[:images]:
         if len(boxes := proposals[sample.id][: regions - done]):
-            shards[done // REGIONS_A_SHARD].samples.append(sample)
+            shards[done // REGIONS_A_SHARD].images.extend(image_files(run, [sample]))
             shards[done // REGIONS_A_SHARD].boxes.append(boxes)
             done += len(boxes)
     return list(shards.values())
 
 
 @torch.inference_mode()
-def _flops(extractor: Extractor) -> int:
+def _flops(extractor: WarpedFeatures) -> int:
     """What one region takes as we compute it, which with Winograd is less than the direct sum."""
     size = extractor.warp.size
     batch = torch.zeros(1, 3, size, size, device=extractor.device, dtype=extractor.dtype)

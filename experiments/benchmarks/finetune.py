@@ -9,13 +9,19 @@ import torch
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
-from ...pipeline.network.devices import true_float32
-from ...pipeline.network.finetuning import Classifier, Trainer
-from ...pipeline.network.sampling import PixelBank, WindowPool
-from ...stages.finetune import labelled_windows, training_recipe
-from ...stages.inputs import read_network
-from ...stages.run import Run
-from ...stages.workspace import Workspace
+from ...pipeline.hardware.devices import choose_device, true_float32
+from ...pipeline.heads.softmax import Classifier
+from ...pipeline.training.finetuning import Sampling, WindowClassification
+from ...pipeline.training.loop import Trainer
+from ...pipeline.training.sampling import PixelBank, WindowPool
+from ...pipeline.training.sgd import Schedule
+from ...stages.engine.run import Run
+from ...stages.engine.workspace import Workspace
+from ...stages.finetune import labelled_windows, settings_for
+from ...stages.results.reading import (
+    dataset_of,
+    read_network,
+)
 from .hardware import device_flops
 from .inputs import built
 from .plain_network import WindowSet, plain_network, training_steps
@@ -33,18 +39,18 @@ def finetune(workspace: Workspace, images: int) -> Iterator[Result]:
 
 
 def _contest(run: Run, images: int, batch_size: int) -> Result:
-    samples, classes = run.dataset.train[:images], len(run.dataset.classes)
+    samples, classes = dataset_of(run).train[:images], len(dataset_of(run).classes)
     pool = WindowPool(range(len(samples)), *labelled_windows(run, samples))
     pool.require_both_kinds()
-    recipe = replace(training_recipe(run), iterations=10 * _GPU_STEPS, batch_size=batch_size)
-    trainer = Trainer(*read_network(run), classes, recipe, run.machine.device)
-    device = trainer.device
+    schedule = replace(settings_for(Schedule, run), iterations=10 * _GPU_STEPS)
+    sampling = replace(settings_for(Sampling, run), batch_size=batch_size)
+    (spec, weights), device = read_network(run), choose_device(run.machine.device)
     steps = _CPU_STEPS if device.type == "cpu" else _GPU_STEPS
 
     backbone, warp = plain_network(run, ["fc7"], torch.device("cpu"))
-    model = Classifier(backbone, classes, recipe.seed).to(device).train()
+    model = Classifier(backbone, classes, sampling.seed).to(device).train()
     count = batch_size * (_WARMING_STEPS + steps)
-    windows = pool.draw(np.random.default_rng(0), count, recipe.foreground_fraction, mirror=True)
+    windows = pool.draw(np.random.default_rng(0), count, sampling.foreground_fraction, mirror=True)
     # On a CPU, loading in the background would only take cores from the network, and from ours.
     loaders = 0 if device.type == "cpu" else run.machine.cores
     loader = DataLoader(
@@ -53,7 +59,10 @@ def _contest(run: Run, images: int, batch_size: int) -> Result:
 
     with TemporaryFile(dir=run.store.root) as file, true_float32():
         bank = PixelBank((sample.read(run.image_folder) for sample in samples), file, device)
-        ours, theirs = trainer.steps(bank, pool), training_steps(model, loader, warp, device)
+        pools = pool, WindowPool([], [], [])  # The baseline watches no held-out windows either.
+        objective = WindowClassification(spec, weights, classes, sampling, bank, pools)
+        trainer = Trainer(objective, schedule, seed=0, device=device, precision=spec.precision)
+        ours, theirs = trainer.steps(), training_steps(model, loader, warp, device)
         with FlopCounterMode(display=False) as counter:
             next(ours)
         contenders = (lambda _: next(ours)), (lambda _: next(theirs))

@@ -11,7 +11,7 @@ import torch
 from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_limits
 
-from ...pipeline.network.devices import choose_device, choose_dtype, true_float32
+from ...pipeline.hardware.devices import choose_device, choose_dtype, true_float32
 from ...stages.machine import Machine
 
 _MATRIX_SIDE = {"cuda": 8192}

@@ -1,8 +1,8 @@
 """A workspace's own data, built no further than a benchmark needs."""
 
-from ...stages.building import build
-from ...stages.run import Run
-from ...stages.workspace import Workspace
+from ...stages.engine.building import build
+from ...stages.engine.run import Run
+from ...stages.engine.workspace import Workspace
 
 
 def sizes(large: int) -> list[int]:
@@ -12,10 +12,10 @@ def sizes(large: int) -> list[int]:
 
 def built(workspace: Workspace, stage: str, images: int, test_images: int = 1) -> Run:
     """The workspace's run if it has `stage`; else one on `images` images, without fine-tuning."""
-    run = workspace.run
-    if not run.is_built(stage):
-        subset = {"data.max_train_images": images, "data.max_test_images": test_images}
-        run = run.variant(subset | {"finetune.iterations": 0, "detect.scorer": "svm"})
     with workspace.exclusive():
-        build([run], stage)
+        run = workspace.run
+        if not run.is_whole(stage):
+            subset = {"data.max_train_images": images, "data.max_test_images": test_images}
+            run = run.variant(subset | {"finetune.iterations": 0, "detect.scorer": "svm"})
+        build([run], stage, whole=run.stages)
     return run

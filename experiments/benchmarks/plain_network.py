@@ -12,12 +12,14 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.ops import roi_align
 
 from ...pipeline.datasets.dataset import Sample
-from ...pipeline.network.backbones import Backbone
-from ...pipeline.network.extractor import load_network
-from ...pipeline.network.sampling import Batch
-from ...pipeline.network.warp import Warp
-from ...stages.inputs import read_network
-from ...stages.run import Run
+from ...pipeline.features.backbones.backbone import Backbone
+from ...pipeline.features.warp import Warp
+from ...pipeline.features.warped import load_network
+from ...pipeline.training.sampling import Batch
+from ...stages.engine.run import Run
+from ...stages.results.reading import (
+    read_network,
+)
 
 # The fastest of the usual sizes on a CPU, and a usual one elsewhere.
 _CPU_BATCH, _GPU_BATCH = 16, 256

@@ -5,20 +5,29 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
+from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Sample
-from ...pipeline.detections import Candidates, DatasetCap, Detections
-from ...pipeline.features import Features
-from ...pipeline.network.devices import batch_size, choose_device, true_float32
-from ...pipeline.network.warp import Windows, flat_pixels
-from ...pipeline.regions import Regions
-from ...pipeline.regression import train_regressor
-from ...pipeline.scoring.bootstrap import interval, resamples
-from ...pipeline.scoring.matching import Matches, Truth
-from ...pipeline.scoring.precision import average_precisions, class_mean
-from ...pipeline.svm.mining import Problem, train_svms
-from ...stages.inputs import read_regions
-from ...stages.run import Run
-from ...stages.workspace import Workspace
+from ...pipeline.detectors.candidates import DatasetCap
+from ...pipeline.detectors.heads import RegionHeads
+from ...pipeline.evaluation.intervals import interval, resamples
+from ...pipeline.evaluation.precision import average_precisions, class_mean
+from ...pipeline.evaluation.voc import GroundTruth, Matches
+from ...pipeline.features.quantised import Features
+from ...pipeline.features.regions import Regions
+from ...pipeline.features.warp import Windows, flat_pixels
+from ...pipeline.hardware.batching import batch_size
+from ...pipeline.hardware.devices import choose_device, true_float32
+from ...pipeline.heads.ridge import train_regressor
+from ...pipeline.heads.svm.mining import SvmConfig, train_svms
+from ...stages.detect import head_settings
+from ...stages.engine.run import Run
+from ...stages.engine.workspace import Workspace
+from ...stages.results.reading import (
+    dataset_of,
+    metric_of,
+    read_regions,
+    split_of,
+)
 from .inputs import built
 from .plain_network import plain_network
 from .timing import Result
@@ -29,7 +38,7 @@ _Read = Callable[[Sequence[Sample]], Iterable[Regions]]
 def precision(workspace: Workspace, images: int) -> Iterator[Result]:
     """The training images' float32 features are held in memory."""
     run = built(workspace, "features", images, test_images=images)
-    train, test = run.training_samples[:images], run.scored_samples[:images]
+    train, test = split_of(run).training[:images], split_of(run).scored[:images]
     layers = {"pool5", run.params.features.layer}
 
     def cached(samples: Sequence[Sample]) -> Iterable[Regions]:
@@ -42,10 +51,12 @@ def precision(workspace: Workspace, images: int) -> Iterator[Result]:
     draws = np.hstack([np.ones((len(test), 1), np.int32), resamples(len(test))])
     maps = []
     for read in (cached, plain):
-        matches = Matches(_detections(run, read, train, test), Truth(test, run.dataset.classes))
+        matches = Matches(
+            _detections(run, read, train, test), GroundTruth(test, dataset_of(run).classes)
+        )
         outcomes = matches.outcomes(run.params.evaluate.match_iou)
         maps.append(
-            100 * class_mean(average_precisions(matches, outcomes, run.metric, None, draws))
+            100 * class_mean(average_precisions(matches, outcomes, metric_of(run), None, draws))
         )
     ours, theirs = maps
     span = interval((ours - theirs)[1:]) or (np.nan, np.nan)
@@ -79,16 +90,13 @@ def _in_float32(run: Run, images: Iterable[Regions], layers: set[str]) -> Iterat
 
 
 def _detections(run: Run, read: _Read, train: list[Sample], test: list[Sample]) -> Detections:
-    params, classes, layer = run.params, len(run.dataset.classes), run.params.features.layer
-    held, problem = list(read(train)), Problem({s.id for s in train}, **params.svm.model_dump())
-    [(scorer, _)] = train_svms(lambda: held, layer, classes, [problem], run.machine.cores)
+    params, classes, layer = run.params, len(dataset_of(run).classes), run.params.features.layer
+    held, config = list(read(train)), SvmConfig({s.id for s in train}, **params.svm.model_dump())
+    [(scorer, _)] = train_svms(lambda: held, layer, classes, [config], run.machine.cores)
     regressor, _ = train_regressor(held, len(held), classes, **params.regression.model_dump())
-    cap, parts = DatasetCap(classes, params.detect.mean_per_image * len(test)), []
+    heads = RegionHeads(head_settings(run), scorer, regressor)
+    cap = DatasetCap(classes, params.detect.mean_per_image * len(test))
     for place, regions in enumerate(read(test)):
         sample, boxes, features, _ = regions.proposals_only()
-        scores = scorer(features[layer].decode())
-        candidates = Candidates(scores, boxes, params.detect.max_per_image)
-        cap.observe(candidates.scores)
-        moved = candidates.regressed(regressor, features["pool5"], sample.width, sample.height)
-        parts.append(candidates.suppressed(moved, params.detect.nms_iou, place))
-    return cap.apply(Detections.join(parts))
+        cap.add(place, heads(boxes, features, (sample.width, sample.height)).regressed)
+    return cap.detections()

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...pipeline.detections import Detections
-from ...pipeline.scoring.matching import Matches, Truth
-from ...pipeline.scoring.precision import average_precisions
-from ...stages.workspace import Workspace
+from ...pipeline.boxes.detections import Detections
+from ...pipeline.evaluation.precision import average_precisions
+from ...pipeline.evaluation.voc import GroundTruth, Matches
+from ...stages.engine.workspace import Workspace
+from ...stages.results.reading import (
+    dataset_of,
+)
 from .hardware import least_seconds
 from .inputs import sizes
 from .timing import TURNS, Result, Turns
@@ -19,8 +22,10 @@ _JITTER, _WRONG_CLASS = 0.4, 0.5
 
 def scoring(workspace: Workspace, images: int) -> Iterator[Result]:
     workspace.update("prepare")
-    dataset = workspace.run.dataset
-    truth = Truth(dataset.test if dataset.test_is_labelled else dataset.train, dataset.classes)
+    dataset = dataset_of(workspace.run)
+    truth = GroundTruth(
+        dataset.test if dataset.test_is_labelled else dataset.train, dataset.classes
+    )
 
     def ours(found: Detections) -> np.ndarray:
         matches = Matches(found, truth)
@@ -39,7 +44,7 @@ def scoring(workspace: Workspace, images: int) -> Iterator[Result]:
         )
 
 
-def _near_objects(truth: Truth, count: int) -> Detections:
+def _near_objects(truth: GroundTruth, count: int) -> Detections:
     rng = np.random.default_rng(0)
     objects = np.sort(rng.integers(len(truth.boxes), size=count))
     boxes, labels = truth.boxes[objects], truth.labels[objects]
@@ -53,7 +58,7 @@ def _near_objects(truth: Truth, count: int) -> Detections:
     )
 
 
-def _one_by_one(found: Detections, truth: Truth) -> np.ndarray:
+def _one_by_one(found: Detections, truth: GroundTruth) -> np.ndarray:
     aps = []
     for label in range(len(truth.classes)):
         objects: dict[int, list[int]] = {}

@@ -5,8 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from ...pipeline.search.selective import one_opencv_thread, selective_search, shrunk
-from ...stages.workspace import Workspace
+from ...pipeline.proposals.selective.search import one_opencv_thread, selective_search, shrunk
+from ...stages.engine.workspace import Workspace
+from ...stages.results.reading import (
+    dataset_of,
+)
 from .hardware import least_seconds
 from .inputs import built
 from .timing import Result, Turns
@@ -18,7 +21,7 @@ _SMALL, _LARGE = 160, 500
 
 def search(workspace: Workspace, images: int) -> Iterator[Result]:
     run = built(workspace, "prepare", images)
-    samples = [*run.dataset.test, *run.dataset.train][:images]
+    samples = [*dataset_of(run).test, *dataset_of(run).train][:images]
     originals = [sample.read(run.image_folder) for sample in samples]
     selective_search(originals[0])  # Compiling is not part of it.
     for side in (_SMALL, _LARGE):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...pipeline.errors import RcnnError
-from ...stages.workspace import Workspace
+from ...stages.engine.workspace import Workspace
 from .timing import Result, Turns
 
 _TURNS = 5

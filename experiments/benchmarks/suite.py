@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ...pipeline.errors import RcnnError, listed
-from ...stages.workspace import Workspace
+from ...stages.engine.workspace import Workspace
 from .cache import cache
 from .classes import classes
 from .features import features

@@ -2,27 +2,31 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
-from ...pipeline.scoring.bootstrap import RESAMPLES
-from ...pipeline.scoring.diagnosis import ERRORS, SIZES
-from ...pipeline.scoring.precision import class_mean
-from ...pipeline.svm.mining import Round
+from ...pipeline.evaluation.errors import ERRORS, SIZES
+from ...pipeline.evaluation.intervals import RESAMPLES
+from ...pipeline.evaluation.precision import class_mean
+from ...pipeline.heads.svm.mining import Round
+from ...stages.results.records import Section
 from ..assessment import ERROR_COUNTS, MATCH_IOUS, RECALLS, Assessment
 from ..comparison import Comparison
 from .charts import Chart, Series, bars, lines, shares
 from .pages import METRICS, render
-from .pictures import gallery
+from .pictures import gallery, jpeg_uri
 from .tables import Table
 
 # These keep the page to a few megabytes however many runs and classes there are.
 _PICTURES_A_ROW = 4
 _CLASSES_WITH_PICTURES, _RUNS_WITH_PICTURES = 80, 12
+
+
+FILES = ("results.csv", "results.md", "results.tex", "results.json", "report.html")
 
 
 def summary(comparison: Comparison) -> dict[str, Any]:
@@ -54,8 +58,7 @@ def comparison_files(comparison: Comparison) -> dict[str, str]:
     }
 
 
-def comparison_page(comparison: Comparison, units: Mapping[str, str] | None = None) -> str:
-    """`units` are pictures of pool5 units, as URIs by caption."""
+def comparison_page(comparison: Comparison, sections: Sequence[Section] = ()) -> str:
     runs, classes = comparison.runs, comparison.truth.classes
     # Decoding images leaves the interpreter to matplotlib. Both threads silence warnings for a
     # while, and could leave each other's filters behind.
@@ -79,7 +82,10 @@ def comparison_page(comparison: Comparison, units: Mapping[str, str] | None = No
         errors=errors,
         training=training,
         galleries=galleries.result(),
-        units=units or {},
+        sections=[
+            (title, note, {caption: jpeg_uri(each) for caption, each in pictures.items()})
+            for title, note, pictures in sections
+        ],
         details={run.name: run.details for run in runs if run.details},
         version=version("classic-rcnn"),
     )

@@ -2,6 +2,7 @@
 
 import json
 
+from ...stages.results.reading import dataset_of, metric_of
 from ..layer_study import LayerStudy
 from ..paper import VOC_CLASSES
 from ..provenance import provenance
@@ -15,13 +16,13 @@ def layer_notes(study: LayerStudy) -> list[str]:
         if study.departures
         else "The data and the settings are the paper's."
     )
-    ids = (each.id for each in study.runs[0].dataset.test)
+    ids = (each.id for each in dataset_of(study.runs[0]).test)
     return [verdict, *provenance(ids), *study.departures]
 
 
 def layer_table(study: LayerStudy) -> Table:
     """Each of our rows, with the paper's beneath it where it has one."""
-    classes = study.runs[0].dataset.classes
+    classes = dataset_of(study.runs[0]).classes
     rows: list[list[Cell]] = []
     for row in study.rows:
         rows.append([row.name, row.map, *row.ap.values()])
@@ -37,7 +38,7 @@ def layer_files(study: LayerStudy) -> dict[str, str]:
     content = {
         "is_reproduction": not study.departures,
         "notes": notes,
-        "metric": study.runs[0].metric,
+        "metric": metric_of(study.runs[0]),
         "rows": [row._asdict() for row in study.rows],
         "params": params.model_dump(),
     }

@@ -3,7 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
-from ...stages.estimates import duration
+from ...stages.engine.durations import duration
 from . import templates
 from .tables import percent, span
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ...pipeline.boxes import area
+from ...pipeline.boxes.geometry import area
 from ...pipeline.drawing import Mark, draw_marks, jpeg_bytes
 from ...pipeline.errors import RcnnError
-from ...pipeline.scoring.diagnosis import ERRORS
-from ...pipeline.scoring.matching import Outcome
+from ...pipeline.evaluation.errors import ERRORS
+from ...pipeline.evaluation.voc import Outcome
 from ..assessment import Assessment
 
 _THUMBNAIL = (260, 195)

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...pipeline.scoring.bootstrap import RESAMPLES
-from ...stages.tables import csv_text
+from ...pipeline.evaluation.intervals import RESAMPLES
+from ...pipeline.evaluation.tables import csv_text
+from ...stages.results.reading import dataset_of, metric_of
+from ...stages.results.records import Proposals
 from ..ablation import SPLITS, Point, Score, Study
 from ..paper import CHANGES, FINDINGS
 from ..provenance import provenance
@@ -25,8 +27,8 @@ def describe(changes: dict[str, Any]) -> str:
 def study_notes(study: Study) -> list[str]:
     """What a reader must know before believing the figures."""
     first = study.runs[0]
-    notes = [*provenance(each.id for each in first.dataset.test), *first.dataset.notes]
-    notes += dict.fromkeys(n for run in study.runs for n in run.result("proposals").meta["notes"])
+    notes = [*provenance(each.id for each in dataset_of(first).test), *dataset_of(first).notes]
+    notes += dict.fromkeys(n for run in study.runs for n in run.result(Proposals).details["notes"])
     if any(run.params.finetune.iterations for run in study.runs):
         notes.append(
             "The network was fine-tuned on the whole training split, validation images included, "
@@ -43,7 +45,7 @@ def study_files(study: Study) -> dict[str, str]:
         "axes": study.axes,
         "grid": study.is_grid,
         "baseline": study.baseline,
-        "metric": first.metric,
+        "metric": metric_of(first),
         "notes": notes,
         "points": [asdict(point) for point in study.points],
         "params": first.params.changed(study.baseline | {"evaluate.split": "test"}).model_dump(),
@@ -52,10 +54,10 @@ def study_files(study: Study) -> dict[str, str]:
         "study.html",
         study=study,
         content=content,
-        metric=METRICS[first.metric],
+        metric=METRICS[metric_of(first)],
         resamples=RESAMPLES,
         names=[describe(point.changes) for point in study.points],
-        classes=first.dataset.classes,
+        classes=dataset_of(first).classes,
         findings=[FINDINGS[key] for key in study.axes if key in FINDINGS],
         charts=[chart for key in study.axes for chart in _charts(study, key)],
     )
@@ -70,7 +72,7 @@ def _csv(study: Study) -> str:
     def figures(score: Score) -> list[float | None]:
         return [score.map, score.map_no_regression, score.change, *(score.interval or (None, None))]
 
-    classes = study.runs[0].dataset.classes
+    classes = dataset_of(study.runs[0]).classes
     columns = ("map", "map_no_regression", "change", "change_low", "change_high")
     header = [*study.axes, "baseline", "chosen", *(f"{s}_{c}" for s in SPLITS for c in columns)]
     rows = [

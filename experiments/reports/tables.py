@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...stages.tables import csv_text
+from ...pipeline.evaluation.tables import csv_text
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},

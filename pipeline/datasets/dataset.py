@@ -29,12 +29,12 @@ class Sample:
     crowd: np.ndarray
 
     @property
-    def training_boxes(self) -> np.ndarray:
+    def gt_boxes(self) -> np.ndarray:
         """Difficult objects train, as in the original. Crowds never do."""
         return self.boxes[~self.crowd]
 
     @property
-    def training_labels(self) -> np.ndarray:
+    def gt_labels(self) -> np.ndarray:
         return self.labels[~self.crowd]
 
     def read(self, folder: Path) -> np.ndarray:

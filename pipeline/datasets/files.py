@@ -23,6 +23,12 @@ def dataset_folder(path: Path) -> Path:
     return years[0] if len(years) == 1 else path
 
 
+def is_recent_voc(folder: Path) -> bool:
+    """Whether its name says VOC 2010 or later, which changed the AP."""
+    years = re.findall(r"VOC_?(20\d\d)", f"{folder.name} {folder.resolve().name}", re.IGNORECASE)
+    return max(map(int, years), default=0) >= 2010
+
+
 def dataset_files(path: Path) -> list[str]:
     """Every file that reading the dataset at `path` may look at."""
     files = list(visible_paths(dataset_folder(path), (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))

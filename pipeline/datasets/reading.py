@@ -47,6 +47,7 @@ def read_dataset(
     max_train_images: int | None = None,
     max_test_images: int | None = None,
     watch: Watch = iter,
+    need_images: bool = True,
 ) -> Dataset:
     """Read and check all that training and testing will touch. Every fault is in one error."""
     notes: list[str] = []
@@ -56,7 +57,7 @@ def read_dataset(
             f"{listed(both)}: in both {train.name} and {test.name}, which would inflate the score"
         )
     train, test = _subset(train, max_train_images, notes), _subset(test, max_test_images, notes)
-    return _assemble(source, train, test, notes, watch, need_images=True)
+    return _assemble(source, train, test, notes, watch, need_images=need_images)
 
 
 def read_truth(source: Source, split: str | None = None) -> Dataset:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from ..detections import Detections
+from ..boxes.detections import Detections
 from ..errors import RcnnError, listed
 from .annotation import folded
 from .coco import read_box, read_json

@@ -11,7 +11,7 @@ from lxml import etree  # type: ignore[attr-defined]
 from ..errors import RcnnError, listed, raise_all
 from .annotation import Annotation, Object
 from .dataset import Metric
-from .files import IMAGE_SUFFIXES, composed
+from .files import IMAGE_SUFFIXES, composed, is_recent_voc
 from .text import number, read_bytes, read_text
 
 MAX_XML_BYTES = 20_000_000
@@ -29,9 +29,7 @@ class VocSource:
     def __init__(self, folder: Path, files: list[Path]) -> None:
         self.folder = folder
         self.declared_classes: list[str] = []
-        names = f"{folder.name} {folder.resolve().name}"
-        years = {int(year) for year in re.findall(r"VOC_?(20\d\d)", names, re.IGNORECASE)}
-        self.metric: Metric = "area" if max(years, default=0) >= 2010 else "11point"
+        self.metric: Metric = "area" if is_recent_voc(folder) else "11point"
         self._xml = _by_stem(file for file in files if file.suffix.lower() == ".xml")
         # Segmentation masks have their images' names.
         self._images = {

@@ -1,3 +1,4 @@
+import json
 import os
 
 import h5py
@@ -5,9 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from rcnn.cache.fingerprint import FileDigests, code_fingerprint, fingerprint, imported_files
-from rcnn.cache.shards import into_shards, pack_features, unpack_features
-from rcnn.cache.store import Artefact, Lost, Store
+from rcnn.cache.files import FileDigests
+from rcnn.cache.fingerprint import fingerprint
+from rcnn.cache.sharding import into_shards
+from rcnn.cache.shards import pack_features, unpack_features
+from rcnn.cache.store import Artefact, MissingArtefact, Store
 from rcnn.pipeline import RcnnError
 from support import features, random_boxes, sample, write
 
@@ -26,6 +29,7 @@ def test_an_artefact_is_plain_hdf5(store):
     assert store.load(NAME).meta == {"ids": ["猫"]}
     with h5py.File(store.path(NAME)) as file:
         assert (file.attrs["format"], file.attrs["fingerprint"]) == (1, fingerprint(1))
+        assert json.loads(file.attrs["libraries"])["numpy"] == np.__version__
         assert np.array_equal(file["values"], np.arange(1000))
 
 
@@ -46,7 +50,7 @@ def test_silent_damage_is_found_on_reading(store):
     stat = path.stat()
     path.write_bytes(path.read_bytes()[:-1] + b"\xff")
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    with pytest.raises(Lost):
+    with pytest.raises(MissingArtefact):
         store.load(NAME)
 
 
@@ -56,6 +60,18 @@ def test_a_newer_format_is_refused_and_kept(store):
     with pytest.raises(RcnnError, match=r"format 2.*upgrade"):
         store.has(NAME)
     assert path.exists()
+
+
+def test_each_kind_has_its_own_layout_version(store):
+    store.save(result := f"svm/result/{fingerprint(1)}", Artefact())
+    assert store.path(result).read_bytes().startswith(b"classic-rcnn format 2\n")
+    assert store.path(NAME).read_bytes().startswith(b"classic-rcnn format 1\n")
+
+
+def test_what_is_missing_comes_from_the_spare_store(store, tmp_path):
+    for name, ask in (("asked", Store.has), ("read", Store.load)):
+        assert ask(Store(tmp_path / name, spare=store), NAME)
+        assert Store(tmp_path / name).content(NAME) == store.content(NAME)
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.integers(1, 20), st.floats(-3, 3))
@@ -76,15 +92,6 @@ def test_a_new_image_changes_few_shards():
     ids = [f"{number:06}" for number in range(400)]
     assert sorted(id for shard in cuts(ids) for id in shard) == ids
     assert len(cuts(["new", *ids]) - cuts(ids)) <= 3
-
-
-def test_code_is_fingerprinted_without_its_comments(tmp_path):
-    plain = write(tmp_path / "a.py", "from .b import g\ndef f(x):\n    return x+1\n")
-    told = '"""Doc."""\nfrom .b import g\n\ndef f(x):\n    """Why."""\n    return (x + 1)  # note\n'
-    other = write(tmp_path / "b.py", "from .b import g\ndef f(x):\n    return x+2\n")
-    assert code_fingerprint([plain]) == code_fingerprint([write(tmp_path / "c.py", told)])
-    assert code_fingerprint([plain]) != code_fingerprint([other])
-    assert imported_files(plain, (tmp_path,)) == [plain, other]
 
 
 def test_a_file_digest_follows_the_content(tmp_path):

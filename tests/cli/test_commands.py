@@ -10,7 +10,10 @@ import pytest
 from PIL import Image
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import Detector, RcnnError, read_image
-from rcnn.stages.detect import read_detections
+from rcnn.stages.results.reading import (
+    dataset_of,
+    read_detections,
+)
 from support import outcome, picture, set_params, write
 
 
@@ -55,6 +58,7 @@ def test_mistakes_get_one_line_and_lose_nothing(copied, tiny, rcnn, tmp_path):
         (("scenes", copied), "not empty"),
         (("init", tmp_path / "new", "--data", "nowhere"), "nowhere does not exist"),
         (("init", tmp_path / "new", *data, "--preset", "fast"), "fast is not a preset"),
+        (("init", tmp_path / "new", *data, "-S", "backbone.name=alexnot"), "alexnot"),
         (("init", tmp_path / "new", *data, "-S", "svm.c"), "should look like"),
         (("init", tmp_path / "new", *data, "-S", "svm.c=big"), "svm.c is 'big'"),
         (("init", Path(tiny["data.path"], "new"), *data), "inside the dataset"),
@@ -89,13 +93,13 @@ def test_detect_gives_the_pipelines_own_detections(copied, update, rcnn, tmp_pat
     set_params(copied, change | {"detect.mean_per_image": 1000})
     update(copied)
     run = open_workspace(copied).run
-    files = [run.image_folder / each.file for each in run.dataset.test]
+    files = [run.image_folder / each.file for each in dataset_of(run).test]
     options = "--out", tmp_path / "out", "--threshold", "-inf", "--json"
     printed = rcnn("detect", copied / "results/model.safetensors", *files, *options)
     cached = read_detections(run)
     for index, image in enumerate(json.loads(printed.out)["images"]):
         own = cached[cached.images == index]
-        names = [run.dataset.classes[label] for label in own.labels]
+        names = [dataset_of(run).classes[label] for label in own.labels]
         expected = sorted(zip(names, own.scores.tolist(), own.boxes.tolist()))
         assert sorted(tuple(each.values()) for each in image["detections"]) == expected
     assert index == 6
@@ -129,6 +133,44 @@ def test_the_detector_takes_a_path_an_array_or_a_pil_image(model, tiny):
 
 
 def test_a_model_from_a_newer_format_is_refused(model):
-    model.write_bytes(model.read_bytes().replace(rb"\"format\": 1", rb"\"format\": 2"))
-    with pytest.raises(RcnnError, match=r"format 2.*upgrade"):
+    model.write_bytes(model.read_bytes().replace(rb"\"format\": 2", rb"\"format\": 3"))
+    with pytest.raises(RcnnError, match=r"format 3.*upgrade"):
         Detector.load(model)
+
+
+@pytest.mark.parametrize("damage", ["cut", "blank tail", "one bit", "a setting"])
+def test_a_damaged_model_is_refused(model, damage):
+    content = model.read_bytes()
+    half = len(content) // 2
+    damaged = {
+        "cut": content[:half],
+        "blank tail": content[:half].ljust(len(content), b"\0"),
+        "one bit": content[:half] + bytes([content[half] ^ 1]) + content[half + 1 :],
+        "a setting": content.replace(rb"\"nms_iou\": 0.3", rb"\"nms_iou\": 0.8"),
+    }
+    with pytest.raises(RcnnError, match=r"model\.safetensors: damaged"):
+        Detector.load(write(model, damaged[damage]))
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "command", "message"),
+    [
+        ("dvc.yaml", "stages:\n", "run", None),
+        ("dvc.yaml", "- a\n", "run", "dvc.yaml is not a DVC pipeline"),
+        ("dvc.yaml", "stages: {svm: {deps: 3}}\n", "run", "dvc.yaml is not a DVC pipeline"),
+        ("dvc.yaml", "<<<<<<< HEAD\nstages: {}\n=======\n", "run", "dvc.yaml, line 2"),
+        ("params.yaml", "svm: {c: 2020-13-45}\n", "status", "params.yaml: month"),
+        ("artifacts/svm.json", '{"format": 1}', "run", None),
+        ("artifacts/svm.json", '{"format": "x"}', "status", None),
+        ("artifacts/users/owner.json", "[]", "run", None),
+        ("artifacts/.digests.json", "[]", "status", None),
+        ("artifacts/.digests.json", '{"a": 1}', "status", None),
+        ("results/details.json", '{"format": 1}', "evaluate", "no finished results"),
+    ],
+)
+def test_a_damaged_file_is_named_or_written_again(copied, rcnn, file, content, command, message):
+    write(copied / file, content)
+    place = (copied, "--out", copied / "out") if command == "evaluate" else ("-C", copied)
+    printed = rcnn(command, *place)
+    assert (printed.code, printed.err.count("\n")) == ((1, 1) if message else (0, 0))
+    assert (message or "") in printed.err

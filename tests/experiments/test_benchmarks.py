@@ -1,6 +1,7 @@
 """These check that the contenders do the same work. How fast they are is no test's business."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,16 +10,18 @@ from rcnn.experiments.benchmarks.plain_network import aligned, resized
 from rcnn.experiments.benchmarks.suite import BENCHMARKS, bench
 from rcnn.experiments.benchmarks.timing import Turns
 from rcnn.experiments.workspaces import open_workspace
-from rcnn.pipeline.network.warp import Warp, Windows, flat_pixels
+from rcnn.pipeline.features.warp import Warp, Windows, flat_pixels
 from support import outcome
 
 
-def test_every_benchmark_runs_and_leaves_the_results_alone(copied, finished, rcnn):
+def test_every_benchmark_runs_and_leaves_the_results_alone(copied, finished, tiny, rcnn):
+    annotations = Path(tiny["data.path"], "Annotations")
     printed = json.loads(rcnn("bench", *BENCHMARKS, "--images", 2, "--json", "-C", copied).out)
     rows = {row["work"].partition(",")[0]: row for row in printed["results"]}
     assert (list(rows), printed["not_measured"]) == (list(BENCHMARKS), {})
-    for name in ("search", "features", "finetune", "mining", "scoring", "cache"):
-        assert rows[name]["ratio"] == rows[name]["theirs"] / rows[name]["ours"]
+    sizes = [file.stat().st_size for file in copied.glob("artifacts/features/[fp][co]*/*.h5")]
+    objects = sum(f.read_text().count("<object>") for f in sorted(annotations.iterdir())[:13])
+    assert rows["cache"]["ours"] == pytest.approx(sum(sizes) / (20 * 40 + objects))
     assert float(rows["scoring"]["note"].split()[-1]) < 1e-12
     assert float(rows["mining"]["note"].split()[1].rstrip("%")) < 1
     assert rows["precision"]["ours"] == pytest.approx(rows["precision"]["theirs"], abs=5)
@@ -36,6 +39,18 @@ def test_bench_builds_only_what_it_needs_and_says_what_it_cannot_measure(fresh):
     results, failures = bench(workspace, ["cache"], images=3)
     assert (len(results), failures) == (1, {})
     assert not workspace.run.is_built("proposals")
+
+
+def test_a_ratio_and_its_spread_come_from_each_contenders_own_time(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+
+    def taking(seconds):
+        return lambda turn: clock.__setitem__(0, clock[0] + seconds[turn])
+
+    result = Turns(range(3), taking([1, 2, 3]), taking([4, 6, 20])).result("work", "other", limit=1)
+    assert (result.ours, result.theirs, result.ratio, result.share_of_limit) == (2, 10, 5, 0.5)
+    assert result.spread == pytest.approx((3.2, 6.133), abs=0.001)  # of 3, 4 and 20 / 3
 
 
 def test_contenders_take_turns():

@@ -7,10 +7,14 @@ import pytest
 from playwright.sync_api import sync_playwright
 from rcnn.experiments import studies
 from rcnn.experiments.comparison import compare
-from rcnn.experiments.units import Unit, top_regions
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline.datasets.results import file_safe
-from rcnn.stages.inputs import read_regions
+from rcnn.pipeline.features.units import Unit, top_regions
+from rcnn.stages.results.reading import (
+    read_regions,
+    split_of,
+)
+from rcnn.stages.results.records import Network
 from support import set_params, voc_folder, voc_object, voc_xml, write
 
 NAMES = ["../x", "<script>", "=1+1", "a_b&c"]
@@ -150,11 +154,11 @@ def test_coco_numbers_count_classes_that_the_test_split_lacks(tmp_path):
 
 def test_a_units_top_regions_are_its_strongest_in_the_cache(copied, rcnn):
     run = open_workspace(copied).run
-    grid = run.result("finetune").meta["grid"]
-    images = list(read_regions(run, run.scored_samples, ["pool5"]))
+    grid = run.result(Network).grid
+    images = list(read_regions(run, split_of(run).scored, ["pool5"]))
     values = np.vstack([each.features["pool5"].decode() for each in images]).reshape(-1, *grid)
     channel = values[:, :, 0, 2].max(axis=0).argmax()
-    [responses] = top_regions(run, [Unit(channel, 0, 2)], run.scored_samples)
+    [responses] = top_regions(images, grid, [Unit(channel, 0, 2)])
     assert responses[0].activation == pytest.approx(
         values[:, channel, 0, 2].max() / values[:, channel].max()
     )

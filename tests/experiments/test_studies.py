@@ -8,7 +8,12 @@ from rcnn.experiments.paper import published
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import RcnnError
 from rcnn.stages import svm
-from rcnn.stages.cleaning import clean
+from rcnn.stages.engine.cleaning import clean
+from rcnn.stages.results.reading import (
+    dataset_of,
+    split_of,
+)
+from rcnn.stages.results.records import FeatureIndex
 from support import outcome, set_params
 
 
@@ -59,10 +64,10 @@ def test_validation_chooses_and_test_does_not(copied, monkeypatch):
     assert [point.is_chosen for point in study.points] == [True, False, False]
     validation = study.runs[0]
     trained, scored = (
-        {s.id for s in p} for p in (validation.training_samples, validation.scored_samples)
+        {s.id for s in p} for p in (split_of(validation).training, split_of(validation).scored)
     )
     assert not trained & scored
-    assert trained | scored == {each.id for each in validation.dataset.train}
+    assert trained | scored == {each.id for each in dataset_of(validation).train}
 
 
 def test_the_matching_threshold_is_swept_but_never_chosen(copied):
@@ -98,7 +103,7 @@ def test_the_table_sends_each_region_through_each_network_once(fresh, network_re
     study, folder = studies.table(workspace)
     assert [row.name for row in study.rows] == ["pool5", "fc7", "FT pool5", "FT fc7", "FT fc7 BB"]
     assert all(row.map is not None for row in study.rows)
-    assert sum(network_regions) == 2 * study.runs[0].result("features").meta["regions"]
+    assert sum(network_regions) == 2 * study.runs[0].result(FeatureIndex).regions
     for name in ("report.html", "results.md", "results.tex"):
         assert "not a reproduction" in (folder / name).read_text()
     assert "finetune.iterations is 2; the paper's is 70000." in study.departures

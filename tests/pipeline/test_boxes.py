@@ -5,7 +5,8 @@ import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 from rcnn.pipeline import nms
-from rcnn.pipeline.boxes import as_boxes, clip, iou
+from rcnn.pipeline.boxes.geometry import as_boxes, clip
+from rcnn.pipeline.boxes.overlap import iou
 from support import box, plain_iou, random_boxes
 
 

@@ -32,7 +32,7 @@ def test_a_coco_root(tmp_path):
     first, second = dataset.train
     assert dataset.classes == ["cat", "dog", "unused"]
     assert (first.file, first.labels.tolist()) == ("train2017/0005.jpg", [1, 0])
-    assert first.training_boxes.tolist() == [[1.5, 2, 31.75, 42]]
+    assert first.gt_boxes.tolist() == [[1.5, 2, 31.75, 42]]
     assert len(second.boxes) == 0
     assert dataset.notes == ["There is no labelled test split, so val serves as one."]
 

@@ -1,22 +1,25 @@
 import tempfile
-from dataclasses import replace
+from dataclasses import fields
 
 import numpy as np
 import pytest
 import timm
 import torch
 from rcnn.pipeline import RcnnError
-from rcnn.pipeline.labels import window_labels
-from rcnn.pipeline.network.finetuning import Recipe, Trainer
-from rcnn.pipeline.network.pretrained import as_arrays
-from rcnn.pipeline.network.sampling import PixelBank, WindowPool
-from rcnn.pipeline.network.spec import NetworkSpec
-from rcnn.pipeline.network.warp import Windows, flat_pixels
+from rcnn.pipeline.features.backbones.pretrained import as_arrays
+from rcnn.pipeline.features.spec import NetworkSpec
+from rcnn.pipeline.features.warp import Windows, flat_pixels
+from rcnn.pipeline.training.finetuning import Sampling, WindowClassification
+from rcnn.pipeline.training.labels import window_labels
+from rcnn.pipeline.training.loop import Trainer
+from rcnn.pipeline.training.sampling import PixelBank, WindowPool
+from rcnn.pipeline.training.sgd import Schedule
 from rcnn.stages.params import Params
 from support import picture, random_boxes, sample
 
-PAPER = Recipe(**Params().finetune.model_dump(exclude={"positive_iou"}))
-SHORT = replace(PAPER, iterations=7, batch_size=16)
+PAPER = Params().finetune.model_dump()
+SHORT = PAPER | {"iterations": 7, "batch_size": 16}
+CPU = torch.device("cpu")
 IMAGES = [np.array(picture(100 + 10 * seed, 100, seed)) for seed in range(3)]
 POOL = WindowPool(
     range(3),
@@ -25,18 +28,26 @@ POOL = WindowPool(
 )
 
 
+def part(kind, recipe):
+    return kind(**{field.name: recipe[field.name] for field in fields(kind)})
+
+
 @pytest.fixture
-def bank():
+def trainer():
+    def make(recipe=SHORT, precision="float32"):
+        torch.manual_seed(0)
+        weights = as_arrays(timm.create_model("test_resnet").state_dict())
+        spec, sampling = (
+            NetworkSpec("test_resnet", 32, 2, "warp", precision),
+            part(Sampling, recipe),
+        )
+        objective = WindowClassification(spec, weights, 2, sampling, bank, (POOL, POOL))
+        objective.model.backbone.net.drop_rate = 0.5  # Dropout must survive a resume too.
+        return Trainer(objective, part(Schedule, recipe), seed=0, device=CPU, precision=precision)
+
     with tempfile.TemporaryFile() as file:
-        yield PixelBank(IMAGES, file, torch.device("cpu"))
-
-
-def trainer(recipe=SHORT, precision="float32"):
-    torch.manual_seed(0)
-    weights = as_arrays(timm.create_model("test_resnet").state_dict())
-    made = Trainer(NetworkSpec("test_resnet", 32, 2, "warp", precision), weights, 2, recipe, "cpu")
-    made.model.backbone.net.drop_rate = 0.5  # Dropout must survive a resume too.
-    return made
+        bank = PixelBank(IMAGES, file, CPU)
+        yield make
 
 
 def test_labels_on_both_sides_of_the_threshold():
@@ -48,28 +59,28 @@ def test_labels_on_both_sides_of_the_threshold():
     assert window_labels(sample(), regions, 2, 0.5).tolist() == [0] * 6
 
 
-def test_a_batch_is_32_foreground_and_96_background_windows():
-    made = trainer(PAPER)
-    batches = [made.batch(POOL, step, mirror=True) for step in range(20)]
+def test_a_batch_is_32_foreground_and_96_background_windows(trainer):
+    made = trainer(PAPER).objective
+    batches = [made.windows(POOL, step, mirror=True) for step in range(20)]
     for batch in batches:
         assert ((batch.labels > 0).sum(), (batch.labels == 0).sum()) == (32, 96)
     assert 0.45 < np.mean([batch.mirrored for batch in batches]) < 0.55
     assert not np.array_equal(batches[0].boxes, batches[1].boxes)
-    assert not made.batch(POOL, 0, mirror=False).mirrored.any()
+    assert not made.windows(POOL, 0, mirror=False).mirrored.any()
 
 
-def test_the_bank_warps_as_single_images_do(bank):
-    made = trainer()
-    batch = made.batch(POOL, 0, mirror=False)
-    for row, found in enumerate(bank.warp(made.warp, batch)):
+def test_the_bank_warps_as_single_images_do(trainer):
+    made = trainer().objective
+    batch = made.windows(POOL, 0, mirror=False)
+    for row, found in enumerate(made.bank.warp(made.warp, batch)):
         image = IMAGES[batch.images[row]]
         own = Windows.of_image(image, batch.boxes[[row]])
         assert torch.equal(found, made.warp(torch.from_numpy(flat_pixels(image)), own)[0])
 
 
-def test_each_groups_rate_and_decay(bank):
+def test_each_groups_rate_and_decay(trainer):
     made = trainer()
-    next(made.steps(bank, POOL))
+    next(made.steps())
     groups = {id(p): g for g in made.optimiser.param_groups for p in g["params"]}
     found = {
         name.removeprefix("backbone.net."): (groups[id(p)]["lr"], groups[id(p)]["weight_decay"])
@@ -83,51 +94,77 @@ def test_each_groups_rate_and_decay(bank):
 
 def test_the_schedule_is_the_papers_and_scales_to_a_short_run():
     expected = pytest.approx([1e-3, 1e-4, 1e-5, 1e-6])
-    assert [PAPER.rate(step) for step in (19_999, 20_000, 40_000, 69_999)] == expected
-    assert [replace(PAPER, iterations=70).rate(step) for step in (19, 20, 40, 69)] == expected
+    assert [
+        part(Schedule, PAPER).rate(step) for step in (19_999, 20_000, 40_000, 69_999)
+    ] == expected
+    assert [
+        part(Schedule, PAPER | {"iterations": 70}).rate(step) for step in (19, 20, 40, 69)
+    ] == expected
 
 
-def test_momentum_holds_the_rate_as_caffe_does(bank):
+def test_momentum_holds_the_rate_as_caffe_does(trainer):
     made = trainer()
     bias, velocity = made.model.head.bias, 0
     expected = bias.detach().clone()
-    for _ in made.steps(bank, POOL):
-        velocity = 0.9 * velocity - 20 * SHORT.rate(made.step - 1) * bias.grad
+    for _ in made.steps():
+        velocity = 0.9 * velocity - 20 * made.schedule.rate(made.step - 1) * bias.grad
         expected += velocity
     assert torch.allclose(bias, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("stop", [2, 3])
-def test_a_resumed_run_ends_with_the_same_weights(bank, stop):
+def test_a_resumed_run_ends_with_the_same_weights(trainer, stop):
     whole, first, second = trainer(), trainer(), trainer()
-    list(whole.steps(bank, POOL))
-    for _ in zip(range(stop), first.steps(bank, POOL)):
-        first.held_out(bank, POOL)
-    second.resume(first.checkpoint())
-    assert len(list(second.steps(bank, POOL))) == 7 - stop
-    np.testing.assert_equal(second.weights(), whole.weights())
+    list(whole.steps())
+    for _ in zip(range(stop), first.steps()):
+        first._held_out()
+    second.resume(*first.checkpoint())
+    assert len(list(second.steps())) == 7 - stop
+    np.testing.assert_equal(second.objective.weights(), whole.objective.weights())
+    assert second.curve == whole.curve
 
 
 @pytest.mark.parametrize(
     ("change", "moves"),
     [({}, True), ({"batch_size": 8}, False), ({"freeze_batch_norm": True}, False)],
 )
-def test_batch_statistics_move_unless_frozen_or_batches_are_small(bank, change, moves):
-    made = trainer(replace(SHORT, **change))
-    made.held_out(bank, POOL)
-    assert not made.weights()[0]["bn1.running_mean"].any()
-    next(made.steps(bank, POOL))
-    assert made.weights()[0]["bn1.running_mean"].any() == moves
+def test_batch_statistics_move_unless_frozen_or_batches_are_small(trainer, change, moves):
+    made = trainer(SHORT | change)
+    made._held_out()
+    assert not made.objective.weights()[0]["bn1.running_mean"].any()
+    next(made.steps())
+    assert made.objective.weights()[0]["bn1.running_mean"].any() == moves
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_the_loss_falls(bank, precision):
-    losses = list(
-        trainer(replace(SHORT, iterations=15, decay_every=1), precision).steps(bank, POOL)
-    )
+def test_the_loss_falls(trainer, precision):
+    losses = list(trainer(SHORT | {"iterations": 15, "decay_every": 1}, precision).steps())
     assert np.mean(losses[-3:]) < 0.85 * losses[0]
 
 
-def test_a_loss_that_is_not_finite_stops_with_advice(bank):
+def test_a_loss_that_is_not_finite_stops_with_advice(trainer):
     with pytest.raises(RcnnError, match=r"lower finetune\.learning_rate"):
-        list(trainer(replace(SHORT, learning_rate=1e30)).steps(bank, POOL))
+        list(trainer(SHORT | {"learning_rate": 1e30}).steps())
+
+
+def test_the_loop_trains_any_objective_on_the_sum_of_its_losses():
+    class Line:
+        model = torch.nn.Linear(1, 1)
+
+        def batch(self, step):
+            x = torch.randn(8, 1, generator=torch.Generator().manual_seed(step))
+            return x, 3 * x
+
+        def losses(self, batch):
+            at_zero = self.model(torch.zeros(1))
+            slope = (self.model(batch[0]) - at_zero - batch[1]).square().mean()
+            return {"slope": slope, "intercept": (at_zero - 2).square().sum()}
+
+        def held_out(self, device):
+            return [self.model.weight.item()]
+
+    schedule = part(Schedule, PAPER | {"iterations": 200, "learning_rate": 0.02, "decay_every": 1})
+    made = Trainer(Line(), schedule, seed=0, device=CPU, precision="float32")
+    assert len(list(made.steps())) == 200
+    assert [step for step, *_ in made.curve] == [50, 100, 150, 200]
+    assert (made.curve[-1][2], Line.model.bias.item()) == pytest.approx((3, 2), abs=0.01)

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -40,6 +42,13 @@ def test_exif_turns_as_pillow_does(tmp_path, orientation, suffix):
         expected = ImageOps.exif_transpose(image)
     assert np.array_equal(read_image(file), expected)
     assert images.read_header(file, check_data=True).upright == expected.size
+
+
+def test_a_turn_survives_other_tags_that_pillow_cannot_write_back(tmp_path):
+    entries = [(0x112, 3, 1, 6), (0x11A, 2, 4, 0x616263)]  # The second is a resolution, as text.
+    tags = b"".join(struct.pack("<HHII", *entry) for entry in entries)
+    picture().save(tmp_path / "a.png", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    assert np.array_equal(read_image(tmp_path / "a.png"), np.rot90(COLOUR, -1))
 
 
 def test_an_invalid_orientation_turns_nothing(tmp_path):

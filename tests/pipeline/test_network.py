@@ -4,13 +4,14 @@ import timm
 import torch
 import torchvision
 from rcnn.pipeline import RcnnError
-from rcnn.pipeline.network.backbones import Backbone, _averaged, create_backbone
-from rcnn.pipeline.network.devices import choose_device
-from rcnn.pipeline.network.extractor import Extractor, load_network
-from rcnn.pipeline.network.pretrained import as_arrays, pretrained_weights
-from rcnn.pipeline.network.spec import NetworkSpec
-from rcnn.pipeline.network.warp import Windows, flat_pixels
-from rcnn.pipeline.network.winograd import WinogradConv
+from rcnn.pipeline.features.backbones.backbone import average_pool
+from rcnn.pipeline.features.backbones.catalogue import create_backbone
+from rcnn.pipeline.features.backbones.pretrained import as_arrays, pretrained_weights
+from rcnn.pipeline.features.spec import NetworkSpec
+from rcnn.pipeline.features.warp import Windows, flat_pixels
+from rcnn.pipeline.features.warped import WarpedFeatures, load_network
+from rcnn.pipeline.hardware.devices import choose_device
+from rcnn.pipeline.hardware.winograd import WinogradConv
 from safetensors.torch import save_file
 from support import features, picture, random_boxes, write
 from torch import nn
@@ -23,7 +24,7 @@ IMAGE, BOXES = np.array(picture(100, 100)), random_boxes(np.random.default_rng(0
     [(3, 13, 13), (3, 1, 2), (3, 40, 33), (5, 27, 27), (11, 227, 227), (11, 66, 45)],
 )
 def test_winograd_equals_the_direct_convolution_and_its_gradients(taps, height, width, monkeypatch):
-    monkeypatch.setattr("rcnn.pipeline.network.winograd._PIXELS_TO_REPAY_A_TRANSFORM", 0)
+    monkeypatch.setattr("rcnn.pipeline.hardware.winograd._PIXELS_TO_REPAY_A_TRANSFORM", 0)
     torch.manual_seed(0)
     conv = nn.Conv2d(3, 64, 11, 4, 2) if taps == 11 else nn.Conv2d(64, 128, taps, 1, taps // 2)
     batch = torch.randn(9, conv.in_channels, height, width, requires_grad=True)
@@ -84,7 +85,7 @@ def test_features_equal_the_librarys_own(tmp_path, name, size, make, widths):
         norm.running_var.uniform_(0.5, 2)
     torch.save(model.state_dict(), tmp_path / "weights.pth")
     weights = pretrained_weights(create_backbone(name, size), tmp_path / "weights.pth")
-    extractor = Extractor(spec, weights, ["pool5", "fc7"], "cpu")
+    extractor = WarpedFeatures(spec, weights, ["pool5", "fc7"], "cpu")
     found = extractor(IMAGE, BOXES)
 
     batch = extractor.warp(torch.from_numpy(flat_pixels(IMAGE)), Windows.of_image(IMAGE, BOXES))
@@ -96,11 +97,29 @@ def test_features_equal_the_librarys_own(tmp_path, name, size, make, widths):
         np.testing.assert_equal(vars(rows), vars(found[layer]))
 
 
+@pytest.mark.parametrize(
+    ("name", "last_grid"),
+    [
+        ("torchvision/resnet18", "layer4"),
+        ("torchvision/convnext_tiny", "features"),
+        ("swin_t", "permute"),
+    ],
+)
+def test_pool5_is_the_last_grid_and_the_tensors_keep_their_names(name, last_grid):
+    model, seen = torchvision.models.get_model(name.split("/")[-1]).eval(), []
+    model.get_submodule(last_grid).register_forward_hook(lambda *call: seen.append(call[-1]))
+    backbone, batch = create_backbone(name, 96), torch.randn(2, 3, 96, 96)
+    backbone.load(model.state_dict(), ["fc7"])
+    with torch.no_grad():
+        model(batch)
+        assert torch.equal(backbone.eval()(batch, ["pool5"])["pool5"], seen[0])
+
+
 @pytest.mark.parametrize("name", ["alexnet", "shufflenet_v2_x0_5"])
 def test_features_depend_neither_on_threads_nor_on_other_images(name):
     torch.manual_seed(0)
     weights = as_arrays(torchvision.models.get_model(name).state_dict())
-    extractor = Extractor(NetworkSpec(name, 67, 4, "warp", "auto"), weights, ["pool5"], "cpu")
+    extractor = WarpedFeatures(NetworkSpec(name, 67, 4, "warp", "auto"), weights, ["pool5"], "cpu")
     rng, threads = np.random.default_rng(0), torch.get_num_threads()
     images = [np.array(picture(100, 100, seed)) for seed in range(4)]
     boxes = [random_boxes(rng, count) for count in (150, 1, 64, 65)]
@@ -119,7 +138,7 @@ def test_features_depend_neither_on_threads_nor_on_other_images(name):
 def test_grids_are_pooled_as_torch_pools_them(side, cells):
     grid = torch.randn(2, 5, side, side)
     expected = nn.functional.adaptive_avg_pool2d(grid, cells)
-    assert torch.allclose(_averaged(grid, cells), expected, atol=1e-6)
+    assert torch.allclose(average_pool(grid, cells), expected, atol=1e-6)
 
 
 def test_each_network_has_its_own_size_and_normalisation():
@@ -134,7 +153,7 @@ def test_each_network_has_its_own_size_and_normalisation():
 def test_a_transformers_weights_follow_the_warp_size(tmp_path):
     save_file(timm.create_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
     weights = pretrained_weights(create_backbone("test_vit", 64), tmp_path / "vit.safetensors")
-    extractor = Extractor(
+    extractor = WarpedFeatures(
         NetworkSpec("test_vit", 64, 4, "warp", "bfloat16"), weights, ["fc7"], "cpu"
     )
     assert extractor(IMAGE, BOXES)["fc7"].width == 64
@@ -144,7 +163,7 @@ def test_layers_past_the_one_in_use_may_be_absent():
     spec = NetworkSpec("alexnet", 227, 16, "warp", "auto")
     convolutions = torchvision.models.alexnet().features.state_dict(prefix="features.")
     weights = as_arrays(convolutions)
-    assert Extractor(spec, weights, ["pool5"], "cpu")(IMAGE, BOXES)["pool5"].width == 9216
+    assert WarpedFeatures(spec, weights, ["pool5"], "cpu")(IMAGE, BOXES)["pool5"].width == 9216
     with pytest.raises(RcnnError, match=r"lack classifier\.1\.weight, classifier\.1\.bias$"):
         load_network(spec, weights, ["fc6"])
 
@@ -153,7 +172,7 @@ def test_a_failed_download_points_to_a_local_file(monkeypatch):
     def refuse(self):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(Backbone, "download", refuse)
+    monkeypatch.setattr(type(create_backbone("alexnet")), "download", refuse)
     with pytest.raises(RcnnError, match=r"no route.*backbone\.weights"):
         pretrained_weights(create_backbone("alexnet"), None)
 

@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from rcnn.pipeline import nms
-from rcnn.pipeline.boxes import best_of_each, iou
-from rcnn.pipeline.detections import Candidates, DatasetCap, Detections
-from rcnn.pipeline.features import Features
-from rcnn.pipeline.regression import Regressor, decode, encode, train_regressor
+from rcnn.pipeline.boxes.coding import decode, encode
+from rcnn.pipeline.boxes.overlap import iou
+from rcnn.pipeline.boxes.suppression import create_suppression, top_k
+from rcnn.pipeline.detectors.candidates import Candidates, DatasetCap
+from rcnn.pipeline.detectors.heads import HeadSettings, RegionHeads
+from rcnn.pipeline.features.quantised import Features
+from rcnn.pipeline.heads.ridge import Regressor, train_regressor
+from rcnn.pipeline.heads.scorer import Scorer
 from sklearn.linear_model import Ridge
 from support import box, features, random_boxes, regions, sample
 
@@ -23,7 +27,7 @@ def test_targets_worked_by_hand():
 
 @pytest.mark.parametrize("width", [6, 900])  # fewer features than examples, and more
 def test_the_fit_is_ridge_on_scaled_features_and_centred_targets(width, monkeypatch):
-    monkeypatch.setattr("rcnn.pipeline.regression._ROWS_A_BLOCK", 100)
+    monkeypatch.setattr("rcnn.pipeline.heads.ridge._ROWS_A_BLOCK", 100)
     rng, images = np.random.default_rng(0), []
     for _ in range(12):
         item = sample([(20, 20, 70, 80)])
@@ -53,9 +57,11 @@ def test_a_one_pixel_object_gives_finite_weights():
 
 @pytest.mark.parametrize("offset", [1e30, -1e30])
 def test_a_huge_offset_gives_a_finite_box_inside_the_image(offset):
-    candidates = Candidates(np.zeros((1, 1)), np.array([[10, 10, 30, 30]]), 100)
     regressor = Regressor(np.zeros((1, 4, 3), np.float32), np.full((1, 4), offset))
-    [[(x1, y1, x2, y2)]] = candidates.regressed(regressor, features(np.ones((1, 3))), 100, 50)
+    scorer = Scorer(np.zeros((1, 3), np.float32), np.zeros(1, np.float32), np.ones(1, bool))
+    heads = RegionHeads(HeadSettings("pool5", 100, 0.3), scorer, regressor)
+    found = heads(np.array([[10, 10, 30, 30]]), {"pool5": features(np.ones((1, 3)))}, (100, 50))
+    [(x1, y1, x2, y2)] = found.regressed.detections.boxes
     assert 0 <= x1 < x2 <= 100
     assert 0 <= y1 < y2 <= 50
 
@@ -65,18 +71,17 @@ def test_the_best_of_each_class_are_those_of_a_stable_sort(most):
     scores = np.random.default_rng(0).integers(0, 9, (6, 30)).astype(np.float32)
     scores[0] = -np.inf
     expected = np.argsort(scores, kind="stable")[:, ::-1][:, :most]
-    assert (best_of_each(scores, most) == expected).all()
+    assert (top_k(scores, most) == expected).all()
 
 
 def test_capping_after_nms_equals_the_originals_order():
     rng, most, quota = np.random.default_rng(0), 10, 35
     images = [(rng.random((2, 30), np.float32), random_boxes(rng, 30)) for _ in range(12)]
-    cap, parts = DatasetCap(2, quota), []
-    for index, (scores, boxes) in enumerate(images):
+    cap, greedy = DatasetCap(2, quota), create_suppression("greedy", 0.3, {})
+    for index, (scores, boxes) in reversed(list(enumerate(images))):
         candidates = Candidates(scores, boxes, most)
-        cap.observe(candidates.scores)
-        parts.append(candidates.suppressed(candidates.boxes, 0.3, index))
-    found = cap.apply(Detections.join(parts))
+        cap.add(index, candidates.suppressed(candidates.boxes, greedy))
+    found = cap.detections()
 
     for label in (0, 1):
         tops = [np.argsort(-scores[label])[:most] for scores, _ in images]

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from rcnn.experiments.comparison import compare
-from rcnn.pipeline.scoring import diagnosis
-from rcnn.pipeline.scoring.coverage import Coverage
-from rcnn.pipeline.scoring.matching import Matches, Outcome, Truth
-from rcnn.pipeline.scoring.precision import average_precisions, class_mean
-from rcnn.pipeline.scoring.threshold import display_threshold
+from rcnn.pipeline.evaluation import errors as diagnosis
+from rcnn.pipeline.evaluation.coverage import Coverage
+from rcnn.pipeline.evaluation.precision import average_precisions, class_mean
+from rcnn.pipeline.evaluation.threshold import display_threshold
+from rcnn.pipeline.evaluation.voc import GroundTruth, Matches, Outcome
 from support import box, detections, plain_iou, sample
 
 A, B, C, NOWHERE = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 50, 10), (80, 80, 90, 90)
@@ -20,7 +20,7 @@ FALSE, HIT, IGNORED = Outcome
 
 
 def matched(samples, rows, classes=("cat",)):
-    matches = Matches(detections(*rows), Truth(samples, classes))
+    matches = Matches(detections(*rows), GroundTruth(samples, classes))
     return matches, matches.outcomes(0.5)
 
 
@@ -188,7 +188,7 @@ def test_ap_by_size_ignores_other_sizes():
 
 
 def test_proposal_coverage_is_a_mean_over_classes():
-    truth = Truth([sample([A, B, C, NOWHERE], [0, 0, 1, 1], difficult=[3])], "abc")
+    truth = GroundTruth([sample([A, B, C, NOWHERE], [0, 0, 1, 1], difficult=[3])], "abc")
     coverage = Coverage(truth, [np.array([(0, 0, 10, 8), (20, 0, 30, 4), C])])
     assert coverage.recall() == pytest.approx((0.5 + 1) / 2)
     assert coverage.mabo() == pytest.approx((0.6 + 1) / 2)

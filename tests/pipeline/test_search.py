@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from rcnn.pipeline import RcnnError, read_image, selective_search
-from rcnn.pipeline.boxes import iou
-from rcnn.pipeline.search.budget import shape_prior, within_budget
-from rcnn.pipeline.search.edges import edge_weights, sorted_edges, without_detours
-from rcnn.pipeline.search.grouping import merged_boxes
-from rcnn.pipeline.search.imported import ImportedProposals
-from rcnn.pipeline.search.segmentation import segment
-from rcnn.pipeline.search.segments import describe, pixel_bins
+from rcnn.pipeline.boxes.overlap import iou
+from rcnn.pipeline.proposals.budget import select_proposals, shape_prior
+from rcnn.pipeline.proposals.imported import ImportedProposals
+from rcnn.pipeline.proposals.selective.edges import edge_weights, prune_edges, sorted_edges
+from rcnn.pipeline.proposals.selective.grouping import merged_boxes
+from rcnn.pipeline.proposals.selective.segmentation import segment
+from rcnn.pipeline.proposals.selective.segments import describe, pixel_bins
 from scipy.io import savemat
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
@@ -62,9 +62,7 @@ def test_dropping_detours_keeps_a_minimum_spanning_tree(seed, levels):
         return len(pixels), minimum_spanning_tree(graph).sum()
 
     weights = edge_weights(noisy(seed) // levels)  # Coarse levels make ties.
-    (before, tree), (after, pruned_tree) = map(
-        edges_and_tree, (weights, without_detours(weights, 24))
-    )
+    (before, tree), (after, pruned_tree) = map(edges_and_tree, (weights, prune_edges(weights, 24)))
     assert pruned_tree == tree
     assert after < 0.6 * before
 
@@ -93,14 +91,14 @@ def test_grouping_equals_a_search_of_all_pairs(with_colour):
         a, b = np.isin(labels, a), np.isin(labels, b)
         return any((p[1:] & q[:-1]).any() for p, q in ((a, b), (b, a), (a.T, b.T), (b.T, a.T)))
 
-    groups, expected = [[label] for label in range(count)], []
-    while len(groups) > 1:
-        a, b = max(
-            ((a, b) for a in groups for b in groups if a < b and touch(a, b)), key=similarity
-        )
+    groups = [[label] for label in range(count)]
+    for merged in merged_boxes(found, with_colour=with_colour).tolist():
+        pairs = [(a, b) for a in groups for b in groups if a < b and touch(a, b)]
+        a, b = max((pair for pair in pairs if bounds(pair[0] + pair[1]) == merged), key=similarity)
+        # Rounding, which differs between processors, decides between pairs that tie.
+        assert similarity((a, b)) == pytest.approx(max(map(similarity, pairs)), abs=1e-6)
         groups = [group for group in groups if group not in (a, b)] + [a + b]
-        expected.append(bounds(a + b))
-    assert merged_boxes(found, with_colour=with_colour).tolist() == expected
+    assert len(groups) == 1
 
 
 @pytest.mark.parametrize("method", ["selective", "opencv"])
@@ -135,8 +133,8 @@ def test_a_budget_is_shared_out_as_the_objects_shapes_are():
     small, large = ([(x * side, 0, (x + 1) * side, side) for x in range(20)] for side in (10, 40))
     ranked = np.array([*large, (0, 0, 10, 10.5), *small, (0, 0, 800, 800)])
     prior = shape_prior([sample([large[0], *small[:9]], [0] + [1] * 9, size=(800, 800))])
-    assert within_budget(ranked, 10, None, 800, 800).tolist() == ranked[:10].tolist()
-    kept = set(map(tuple, within_budget(ranked, 10, prior, 800, 800)))
+    assert select_proposals(ranked, 10, None, 800, 800).tolist() == ranked[:10].tolist()
+    kept = set(map(tuple, select_proposals(ranked, 10, prior, 800, 800)))
     assert kept == {*large[:5], (0, 0, 10, 10.5), *small[1:5]}
 
 

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from rcnn.pipeline.labels import is_negative, negative_overlaps
-from rcnn.pipeline.scorer import Scorer
-from rcnn.pipeline.svm import mining
-from rcnn.pipeline.svm.mining import Problem, train_svms
-from rcnn.pipeline.svm.pool import RowPool
+from rcnn.pipeline.heads.scorer import Scorer
+from rcnn.pipeline.heads.svm import mining
+from rcnn.pipeline.heads.svm.mining import SvmConfig, train_svms
+from rcnn.pipeline.heads.svm.pool import RowPool
+from rcnn.pipeline.training.labels import is_negative, negative_overlaps
 from rcnn.stages.params import Params
 from sklearn.svm import LinearSVC
 from support import features, random_boxes, regions, sample
@@ -28,7 +28,7 @@ def synthetic(images=60, proposals=200, width=48, signed=False):
 
 
 def problem(images, **changes):
-    return Problem({each.sample.id for each in images}, **Params().svm.model_dump() | changes)
+    return SvmConfig({each.sample.id for each in images}, **Params().svm.model_dump() | changes)
 
 
 def whole_set(images, label):

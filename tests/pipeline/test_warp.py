@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from rcnn.pipeline.network.warp import Warp, Windows, flat_pixels
+from rcnn.pipeline.features.warp import Warp, Windows, flat_pixels
 from support import box
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -4,17 +4,22 @@ import os
 import signal
 import socket
 import time
+from dataclasses import replace
 from unittest.mock import patch
 
+import joblib
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
+from rcnn.cache import sharding
 from rcnn.experiments.studies import ablate
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import RcnnError
-from rcnn.pipeline.network import devices
-from rcnn.stages import cluster, detect, features
+from rcnn.pipeline.hardware import devices
+from rcnn.stages import detect
+from rcnn.stages.engine import cluster
+from rcnn.stages.engine.tasks import run_tasks, worker_device
 from rcnn.stages.machine import Machine
-from rcnn.stages.tasks import carry_out, own_device
+from rcnn.stages.results.records import FeatureIndex
 from support import outcome
 
 LOOPBACK = {
@@ -38,7 +43,9 @@ def client():
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(features, "REGIONS_A_SHARD", 80)
+    monkeypatch.setattr(sharding, "REGIONS_A_SHARD", 80)
+    # That limit would also reach the regressors here, and change their last digits.
+    monkeypatch.setattr("rcnn.stages.machine.usable_cores", joblib.cpu_count)
 
 
 def tasks_done(client):
@@ -93,19 +100,27 @@ def test_a_killed_worker_costs_only_its_shard(client, fresh, finished, tmp_path)
     workspace = open_workspace(fresh(), Machine(scheduler=client.scheduler.address))
     workspace.update()
     client.unregister_worker_plugin("die")
-    shards = len(workspace.run.result("features").meta["index"])
+    shards = len(workspace.run.result(FeatureIndex).index)
     assert len(log.read_text().split()) == shards + 1
     assert outcome(workspace.folder) == outcome(finished)
 
 
-def test_workers_refuse_other_code_and_a_store_they_cannot_see(client, tmp_path, monkeypatch):
-    joined = cluster.Cluster(client.scheduler.address)
-    with joined:
+def test_workers_refuse_other_code_and_a_store_they_cannot_see(client, finished, tmp_path):
+    run = open_workspace(finished, Machine(scheduler=client.scheduler.address)).run
+    with run.machine.cluster:
         with pytest.raises(RcnnError, match="shared filesystem"):
-            list(joined.results([os.getpid], tmp_path / "absent"))
-        monkeypatch.setattr(cluster, "_code", lambda: "edited")
-        with pytest.raises(RcnnError, match="other classic-rcnn code"):
-            list(joined.results([os.getpid], tmp_path))
+            list(run.machine.cluster.results([os.getpid], tmp_path / "absent"))
+        assert list(run_tasks(run, run.code("svm"), [lambda: [1]])) == [1]
+        with pytest.raises(RcnnError, match="a worker runs other code"):
+            list(run_tasks(run, replace(run.code("svm"), digest="edited"), [lambda: [1]]))
+
+
+def test_a_worker_says_what_auto_precision_is(client, fresh):
+    machine = Machine(scheduler=client.scheduler.address)
+    workspace = open_workspace(fresh({"backbone.precision": "auto"}), machine)
+    workspace.update("features")
+    shard = workspace.store.load(workspace.run.result(FeatureIndex).shards[0])
+    assert shard.meta["precision"] == devices.choose_precision(devices.choose_device("cpu"), "auto")
 
 
 def test_a_scheduler_that_stops_is_named(tmp_path):
@@ -131,9 +146,10 @@ def test_an_unreachable_scheduler_is_named(copied, rcnn, monkeypatch, kind):
 def test_each_device_gets_a_process(finished):
     def task():
         time.sleep(0.1)
-        return [(os.getpid(), own_device())]
+        return [(os.getpid(), worker_device())]
 
-    found = set(carry_out(open_workspace(finished).run, [task] * 6, devices=["cuda:0", "cuda:1"]))
+    run = open_workspace(finished).run
+    found = set(run_tasks(run, run.code("features"), [task] * 6, devices=["cuda:0", "cuda:1"]))
     assert sorted(device for _, device in found) == ["cuda:0", "cuda:1"]
     assert len({pid for pid, _ in found} - {os.getpid()}) == 2
 

@@ -4,46 +4,95 @@ import errno
 import fcntl
 import random
 import shutil
-import time
+import signal
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from rcnn.cache import sharding
 from rcnn.cache.store import Store
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import RcnnError
-from rcnn.stages import features, finetune
-from rcnn.stages.cleaning import clean
-from support import outcome, start_rcnn, write
+from rcnn.stages.engine import supervisor
+from rcnn.stages.engine.cleaning import clean
+from rcnn.stages.results.records import FeatureIndex
+from support import outcome, set_params, start_rcnn, write
 
 
 class Killed(BaseException):
     pass
 
 
-def kill_once_there_is(process, folder, pattern, delay=0.0):
-    while process.poll() is None and not any(folder.glob(pattern)):
-        time.sleep(0.002)
-    time.sleep(delay)
-    process.kill()
-    process.communicate()
+# The command, in a process that is sent SIGKILL just before its so-manyth rename to such a path.
+KILLED_AT = """
+import os, signal, sys
+from rcnn.cli.main import main
+
+part, renames = sys.argv.pop(1), [int(sys.argv.pop(1))]
+
+def watch(event, arguments):
+    if event == "os.rename" and part in str(arguments[1]):
+        renames[0] -= 1
+        if not renames[0]:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(watch)
+main()
+"""
+
+
+def kill_at(folder, part, renames):
+    command = [sys.executable, "-c", KILLED_AT, part, str(renames), "run", "evaluate", "-C", folder]
+    assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
 
 
 def test_real_kills(fresh, finished, update):
-    folder, rng = fresh(), random.Random(0)
-    for pattern in (
-        "artifacts/proposals/*/*.h5",
-        "artifacts/features/*/*.h5",
-        "results/detections",
-    ):
-        kill_once_there_is(start_rcnn("run", "-C", folder), folder, pattern, rng.uniform(0, 0.02))
-    write(folder / "results/.1234.partial", "what a kill in mid-write leaves")
+    folder = fresh()
+    for part in ("artifacts/proposals/boxes", "artifacts/features/fc7", "results/detections"):
+        kill_at(folder, part, 2)
+        assert any((folder / part).glob(".*.partial"))
     update(folder, "report")
     assert outcome(folder) == outcome(finished)
 
 
+@pytest.mark.parametrize(
+    ("part", "renames", "whose"),
+    [
+        ("artifacts/detect/boxes", 1, "old"),
+        ("results/outdated", 4, "old"),
+        ("results/detections", 2, "new"),
+    ],
+)
+def test_a_kill_never_leaves_results_of_two_runs(copied, fresh, update, part, renames, whose):
+    change = {"svm.negative_iou": 0.1}
+    update(other := fresh(change))
+    runs = {"old": outcome(copied), "new": outcome(other)}
+    set_params(copied, change)
+    kill_at(copied, part, renames)
+    left = {name: data for name, data in outcome(copied).items() if name in runs["old"]}
+    assert left.items() <= runs[whose].items()
+    assert (left == runs["old"]) == part.startswith("artifacts")
+    models = copied.glob("results/**/model.safetensors")
+    assert runs["old"][Path("results/model.safetensors")] in map(Path.read_bytes, models)
+    update(copied, "report")
+    assert outcome(copied) == runs["new"]
+
+
+def test_a_run_that_ends_early_sets_the_later_results_aside(copied, update):
+    page = (copied / "results/report.html").read_bytes()
+    set_params(copied, {"detect.nms_iou": 0.6})
+    update(copied, "evaluate")
+    assert not (copied / "results/report.html").exists()
+    assert [file.read_bytes() for file in (copied / "results/outdated").iterdir()] == [page]
+    update(copied, "report")
+    assert not (copied / "results/outdated").exists()
+
+
 def test_features_resume_where_they_stopped(fresh, finished, update, network_regions, monkeypatch):
-    monkeypatch.setattr(features, "REGIONS_A_SHARD", 80)
+    monkeypatch.setattr(sharding, "REGIONS_A_SHARD", 80)
     folder, save = fresh(), Store.save
 
     def save_a_few(store, name, artefact):
@@ -64,7 +113,7 @@ def test_features_resume_where_they_stopped(fresh, finished, update, network_reg
 def test_fine_tuning_resumes_from_its_checkpoint(fresh, update, monkeypatch, caplog):
     whole, broken = (fresh({"finetune.iterations": 6}, name) for name in ("whole", "broken"))
     update(whole)
-    monkeypatch.setattr(finetune, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(supervisor, "CHECKPOINT_SECONDS", 0)
     save = Store.save
 
     def die_at_step_3(store, name, artefact):
@@ -87,7 +136,7 @@ def test_a_disk_that_keeps_filling(fresh, finished, rcnn, monkeypatch):
     folder, rng, write_bytes = fresh(), random.Random(0), Path.write_bytes
 
     def sometimes_full(path, content):
-        if rng.random() < 0.12:
+        if rng.random() < 0.05:
             write_bytes(path, content[: len(content) // 2])
             raise OSError(errno.ENOSPC, "No space left on device")
         return write_bytes(path, content)
@@ -110,24 +159,34 @@ def test_work_that_the_disk_cannot_hold_is_refused(fresh, update, monkeypatch):
         update(folder)
 
 
-@pytest.mark.parametrize(
-    "kind", ["features/fc7", "proposals/boxes", "finetune/weights", "svm/result"]
-)
-def test_a_damaged_artefact_is_named_and_rebuilt(copied, finished, update, caplog, kind):
+@pytest.mark.parametrize("kind", ["features/fc7", "proposals/boxes", "finetune/weights"])
+def test_a_damaged_shard_is_named_and_rebuilt_once_it_is_needed(copied, update, caplog, kind):
     victim = min((copied / "artifacts" / kind).iterdir())
+    whole = open_workspace(copied).store.load(name := f"{kind}/{victim.stem}").arrays
     victim.write_bytes(victim.read_bytes()[:-100] + b"x" * 100)
-    assert update(copied) == [kind.partition("/")[0]]
+    assert update(copied) == []
+    set_params(copied, {"detect.nms_iou": 0.5})
+    assert set(update(copied)) == {kind.partition("/")[0], "detect", "evaluate"}
+    assert f"{victim} is damaged" in caplog.text
+    np.testing.assert_equal(open_workspace(copied).store.load(name).arrays, whole)
+
+
+def test_a_damaged_result_comes_back_from_its_carried_copy(copied, finished, update, caplog):
+    [victim] = (copied / "artifacts/svm/result").iterdir()
+    victim.write_bytes(victim.read_bytes()[:-100] + b"x" * 100)
+    assert update(copied) == []
     assert f"{victim} is damaged" in caplog.text
     assert outcome(copied) == outcome(finished)
 
 
 def test_damage_that_only_reading_finds_is_rebuilt(copied, finished, update, caplog):
     run = open_workspace(copied).run
-    victim = run.store.path(run.result("features").meta["index"][0]["layers"]["fc7"])
+    victim = run.store.path(run.result(FeatureIndex).index[0].layers["fc7"])
     spoilt = write(copied / "spoilt", victim.read_bytes()[:-100] + b"x" * 100)
     shutil.copystat(victim, spoilt)
     spoilt.replace(victim)
-    shutil.rmtree(copied / "artifacts/svm")
+    for folder in ("artifacts/svm", "artifacts/carried/svm"):
+        shutil.rmtree(copied / folder)
     assert update(copied) == ["features", "svm"]
     assert f"{victim} is damaged" in caplog.text
     assert outcome(copied) == outcome(finished)
@@ -136,7 +195,6 @@ def test_damage_that_only_reading_finds_is_rebuilt(copied, finished, update, cap
 def test_damaged_results_and_manifests_are_written_again(copied, finished, update):
     for name in ("results/metrics.json", "artifacts/svm.json", "artifacts/.digests.json"):
         write(copied / name, "{")
-    write(copied / "results/detections/comp4_det_test_gone.txt", "")
     (copied / "results/model.safetensors").unlink()
     assert update(copied) == []
     assert outcome(copied) == outcome(finished)

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 from rcnn.pipeline import RcnnError
-from rcnn.stages.graph import STAGES
+from rcnn.stages.engine.params_file import parse_settings, read_params
+from rcnn.stages.graph import stages_for
 from rcnn.stages.params import KEYS, Params
-from rcnn.stages.params_file import parse_settings, read_params
 from support import write
 
 
@@ -44,6 +44,9 @@ def test_parameter_files_as_people_save_them(tmp_path, content):
         ("", "is empty"),
         ("detect: {scorer: softmax}\nfinetune: {iterations: 0}", "needs finetune.iterations"),
         ("proposals: {file: a.mat}", "go together"),
+        ("proposals: {method: selectiv}", "'selectiv' should be selective, opencv, file or a plug"),
+        ("backbone: {name: 'hf-hub:a/b'}", "should be a plain name or a plug-in's module:name"),
+        ("detect: {options: {sigma: 1}}", "detect.options are for a plug-in"),
     ],
 )
 def test_a_bad_parameter_gets_one_line_that_names_it(tmp_path, content, message):
@@ -58,6 +61,8 @@ def test_typed_settings():
 
 
 def test_every_parameter_belongs_to_a_stage_and_is_documented():
-    assert {key for stage in STAGES for key in Params().flat(*stage.params)} == set(KEYS)
+    assert {key for stage in stages_for(Params()) for key in Params().flat(*stage.params)} == set(
+        KEYS
+    )
     page = (Path(__file__).parents[2] / "docs/parameters.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in page] == []

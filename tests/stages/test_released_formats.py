@@ -1,6 +1,6 @@
-"""What a release stored must open in every later one.
+"""What a release stored must open in every later one, and a revision must keep its word.
 
-Each release's own code, taken from git, makes a workspace for the present code to open.
+The release's own code, taken from git, makes a workspace for the present code to open.
 """
 
 import io
@@ -14,18 +14,44 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rcnn.cache.shards import unpack_features
+import timm
+import torch
+from rcnn.cache.shards import unpack_boxes, unpack_features
 from rcnn.cache.store import Artefact
 from rcnn.experiments.workspaces import open_workspace
-from rcnn.pipeline import Detector
+from rcnn.pipeline import Detector, RcnnError
+from rcnn.pipeline.training.loop import Trainer
+from rcnn.stages import proposals
+from rcnn.stages.engine import revisions
+from rcnn.stages.engine.params_file import read_yaml
+from rcnn.stages.results.reading import dataset_of, read_network, read_regions
+from safetensors.torch import save_file
+from support import call, edit, scored_map, set_params, write
 
-RELEASES = {"format-1": "3d73b5351d3a25493ce05ffbe77a1c200f2246c9"}
+RELEASE = "cb068e7"  # format 1
+RELEASED_REVISIONS = {"search_shard": 1, "fine_tune": 1, "extract_shard": 1}
+
+# The release's command, which stops after saving its third step's checkpoint.
+INTERRUPTED = """
+from rcnn.cache.store import Store
+from rcnn.cli.main import main
+from rcnn.stages import finetune
+
+def save(store, name, artefact, save=Store.save):
+    save(store, name, artefact)
+    if artefact.arrays.get("step") == 3:
+        raise SystemExit
+
+finetune.CHECKPOINT_SECONDS, Store.save = 0, save
+main()
+"""
 
 
-@pytest.fixture(scope="module", params=RELEASES)
-def released(request, tiny, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    command = ["git", "archive", "--prefix=rcnn/", RELEASES[request.param]]
+@pytest.fixture(scope="module")
+def released(tiny, tmp_path_factory):
+    """A folder with the release's workspaces, from which its installation has gone."""
+    folder = tmp_path_factory.mktemp("released")
+    command = ["git", "archive", "--prefix=rcnn/", RELEASE]
     source = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
     if source.returncode:
         pytest.skip("this checkout lacks the release's commit")
@@ -33,56 +59,165 @@ def released(request, tiny, tmp_path_factory):
         archive.extractall(folder, filter="data")
     (folder / "rcnn/__init__.py").touch()  # It then goes before the installed namespace.
 
-    changes = tiny | {"proposals.max_boxes": 8, "detect.mean_per_image": 1000}
-    settings = [f"--set={key}={value}" for key, value in changes.items()]
-    for arguments in (["init", "old", "--preset=quick", *settings], ["run", "evaluate", "-Cold"]):
-        subprocess.run([sys.executable, "-m", "rcnn.cli", *arguments], cwd=folder, check=True)
+    torch.manual_seed(0)  # This network is wide enough for Winograd.
+    network = timm.create_model("resnet10t", zero_init_last=False)
+    save_file(network.state_dict(), weights := folder / "weights.safetensors")
+    changes = tiny | {
+        "backbone.name": "resnet10t",
+        "backbone.weights": weights,
+        "data.max_test_images": 5,
+        "proposals.max_boxes": 8,
+        "proposals.keep": "by_shape",
+        "finetune.iterations": 4,
+        "detect.mean_per_image": 1000,
+    }
+    settings = " ".join(f"--set={key}={value}" for key, value in changes.items())
+    rcnn, script = f"{sys.executable} -m rcnn.cli", write(folder / "stop.py", INTERRUPTED)
+    call(folder, f"{rcnn} init old --preset=quick {settings} && cp -a old stopped")
+    call(folder, f"{rcnn} run evaluate -C old && {rcnn} evaluate old --out old/evaluation")
+    call(folder, f"{sys.executable} {script} run -C stopped")
+    set_text = (folder / "old/params.yaml").read_text().replace("float32", "auto")
+    write(folder / "auto/params.yaml", set_text.replace("iterations: 4", "iterations: 0"))
+    call(folder, f"{rcnn} run features -C auto")
     assert str(folder / "rcnn") in (folder / "old/dvc.yaml").read_text()
-    return folder / "old"
+    shutil.rmtree(folder / "rcnn")
+    return folder
 
 
 @pytest.fixture
 def old(released, tmp_path):
-    return Path(shutil.copytree(released, tmp_path / "workspace"))
+    return Path(shutil.copytree(released / "old", tmp_path / "workspace"))
 
 
-def stored(folder, stage):
+@pytest.fixture
+def steps(monkeypatch):
+    """The steps of fine-tuning that are taken."""
+    taken, update = [], Trainer._update
+    monkeypatch.setattr(Trainer, "_update", lambda t, b: taken.append(t.step) or update(t, b))
+    return taken
+
+
+def stored(folder, stage, index=0):
     workspace = open_workspace(folder)
-    return workspace.store.load(workspace.manifest(stage)["artefacts"][0])
+    return workspace.store.load(workspace.manifest(stage).artefacts[index])
 
 
-def test_its_results_are_read_and_survive_cleaning(old, rcnn, tmp_path):
+def old_features(folder, layer):
+    """By image: its boxes and features."""
+    store = open_workspace(folder).store
+    return {
+        id: unpack_features(store.load(entry["layers"][layer]), index)
+        for entry in stored(folder, "features").meta["index"]
+        for index, id in enumerate(entry["ids"])
+    }
+
+
+def test_its_results_are_read_and_survive_cleaning(old, rcnn):
     assert "Removed 0 files" in rcnn("clean", "-C", old).out
     store = open_workspace(old).store
     assert all(isinstance(store.load(name), Artefact) for name in store.names())
-    assert rcnn("status", "-C", old).code == 0
-    [run] = json.loads(rcnn("evaluate", old, "--json", "--out", tmp_path / "page").out)["runs"]
-    assert run["map"] == pytest.approx(
-        json.loads((old / "results/metrics.json").read_text())["map"]
-    )
+    assert "made by an earlier release" in rcnn("status", "-C", old).out
+    [run] = json.loads(rcnn("evaluate", old, "--json", "--out", old / "evaluation").out)["runs"]
+    assert run["map"] == pytest.approx(scored_map(old))
 
 
 def test_its_model_finds_what_it_found(old, tiny):
-    detector, store = (
-        Detector.load(old / "results/model.safetensors", "cpu"),
-        open_workspace(old).store,
-    )
+    detector = Detector.load(model := old / "results/model.safetensors", "cpu")
     first_test_id = (old / "results/splits/test.txt").read_text().split()[0]
-    [entry] = [
-        each for each in stored(old, "features").meta["index"] if first_test_id in each["ids"]
-    ]
-    boxes, _ = unpack_features(store.load(entry["layers"]["fc7"]), 0)
     image = Path(tiny["data.path"], "JPEGImages", f"{first_test_id}.jpg")
-    found = detector(image, proposals=boxes, threshold=-math.inf)
+    found = detector(image, threshold=-math.inf)
 
-    arrays = stored(old, "detect").arrays
+    arrays = stored(old, "detect", 1).arrays
     own = np.flatnonzero(arrays["regressed.images"] == 0)
     own = own[np.argsort(-arrays["regressed.scores"][own])]
-    assert [each.score for each in found] == pytest.approx(
-        arrays["regressed.scores"][own], abs=0.02
-    )
+    scores = arrays["regressed.scores"][own]
+    assert [each.score for each in found] == pytest.approx(scores, abs=0.02)
     assert np.allclose([each.box for each in found], arrays["regressed.boxes"][own], atol=0.5)
 
+    content = model.read_bytes()
+    with pytest.raises(RcnnError, match="damaged"):
+        Detector.load(write(model, content[: len(content) // 2].ljust(len(content), b"\0")))
 
-def test_it_runs_again(old, rcnn):
-    assert "mAP" in rcnn("run", "evaluate", "-C", old).out
+
+def test_it_keeps_its_proposals_weights_and_features(
+    old, rcnn, steps, network_regions, monkeypatch
+):
+    before = scored_map(old)
+    monkeypatch.setattr(proposals, "create_proposer", None)
+    assert f"mAP {before:.1%}" in rcnn("run", "-C", old).out
+    assert (scored_map(old), before > 0) == (before, True)
+    assert rcnn("clean", "-C", old).code == 0
+    set_params(old, {"svm.c": 0.5})
+    assert rcnn("run", "-C", old).code == 0
+    assert (steps, network_regions) == ([], [])
+
+
+def test_its_features_serve_auto_precision_only(released, tmp_path, update, network_regions):
+    folder = Path(shutil.copytree(released / "auto", tmp_path / "workspace"))
+    update(folder)
+    assert network_regions == []
+    set_params(folder, {"backbone.precision": "float32"})
+    update(folder)
+    assert len(network_regions) == 18
+
+
+def test_its_unfinished_fine_tuning_resumes(released, tmp_path, rcnn, steps):
+    folder = Path(shutil.copytree(released / "stopped", tmp_path / "workspace"))
+    assert "Removed 0 files" in rcnn("clean", "-C", folder).out
+    assert rcnn("run", "finetune", "-C", folder).code == 0
+    assert steps == [3]
+
+
+def test_its_dvc_yaml_becomes_todays_and_keeps_the_users_additions(old, fresh, rcnn):
+    edit(
+        old / "dvc.yaml",
+        "run svm\n    deps:\n",
+        "run svm\n    desc: mine\n    deps:\n    - mine.py\n",
+    )
+    assert rcnn("digests", "-C", old).code == 0
+    stages, expected = (read_yaml(each / "dvc.yaml")["stages"] for each in (old, fresh()))
+    expected["svm"] |= {"desc": "mine", "deps": ["mine.py", *expected["svm"]["deps"]]}
+    for entry in (*stages.values(), *expected.values()):
+        entry.get("deps", []).sort()
+    assert stages == expected
+    assert "summary.json" in call(old, "touch results/summary.json && git status --short -uall")
+
+
+def test_the_recorded_digests_are_those_of_this_code():
+    advice = "if results are meant to change, raise the revision; then run `make revisions`"
+    assert revisions.recorded() == revisions.with_present_digests(), advice
+
+
+def test_a_revision_stands_only_while_its_outputs_are_the_releases(old, tmp_path, update):
+    stands = {
+        name
+        for entry, own in revisions.recorded().items()
+        if own["revision"] == RELEASED_REVISIONS[name := entry.partition(":")[2]]
+    }
+    new = tmp_path / "new"
+    shutil.copy(old / "params.yaml", write(new / "params.yaml", ""))
+    update(new, "features")
+    run, store = open_workspace(new).run, open_workspace(old).store
+
+    if "search_shard" in stands:
+        for kind in ("boxes", "kept"):
+            found, expected = (
+                {
+                    id: boxes
+                    for name in each.names()
+                    if name.startswith(f"proposals/{kind}")
+                    for id, boxes in unpack_boxes(each.load(name)).items()
+                }
+                for each in (run.store, store)
+            )
+            np.testing.assert_equal(found, expected)
+    if stands >= {"search_shard", "fine_tune"}:
+        expected = stored(old, "finetune", 1).arrays
+        for name, tensor in read_network(run)[1].items():
+            assert np.allclose(tensor, expected[name], atol=1e-5), name
+    if stands == RELEASED_REVISIONS.keys():
+        for layer in ("pool5", "fc7"):
+            expected = old_features(old, layer)
+            for regions in read_regions(run, dataset_of(run).train, [layer]):
+                theirs, ours = expected[regions.sample.id][1], regions.features[layer]
+                assert (abs(ours.decode() - theirs.decode()) <= 1.1 * theirs.scale[:, None]).all()

@@ -1,23 +1,28 @@
 """What is rebuilt after each kind of change, and what is not."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
 import torchvision
-from rcnn.cache import fingerprint
+from rcnn.cache import sharding
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import RcnnError, read_image, selective_search
 from rcnn.stages import proposals
-from rcnn.stages.cleaning import clean
-from rcnn.stages.detect import read_detections
-from rcnn.stages.inputs import read_proposals
 from rcnn.stages.machine import Machine
+from rcnn.stages.results.reading import (
+    read_detections,
+    read_proposals,
+)
+from rcnn.stages.results.records import FeatureIndex, Network, Proposals, Scores
 from safetensors.torch import load_file, save_file
-from support import outcome, picture, set_params, write
+from support import edit, outcome, picture, scored_map, set_params, write
+from threadpoolctl import threadpool_info
 
 AFTER_FEATURES = ["svm", "regression", "detect", "evaluate"]
 
@@ -53,6 +58,7 @@ def test_a_later_threshold_reruns_only_what_follows(
     set_params(copied, change)
     assert next(iter(change)) in open_workspace(copied).staleness(stages[0])
     assert update(copied) == stages
+    update(copied, "report")
     assert outcome(copied) != before
     assert network_regions == []
 
@@ -109,36 +115,134 @@ def test_an_edited_image_or_annotation_rebuilds_only_its_shard(own_data, update,
     assert outcome(own_data) != before
 
 
-@pytest.mark.parametrize(
-    ("file", "first_stage", "needs_network"),
-    [
-        ("solvers.py", "svm", False),
-        ("warp.py", "finetune", True),
-        ("inputs.py", "finetune", False),
-        ("precision.py", "proposals", False),
-    ],
-)
-def test_an_edit_to_the_method_rebuilds_what_calls_it(
-    copied, update, monkeypatch, network_regions, file, first_stage, needs_network
+@pytest.mark.parametrize("stage", ["proposals", "finetune", "features"])
+def test_images_that_change_during_a_run_stop_it_and_poison_nothing(
+    fresh, tiny, tmp_path, update, stage
 ):
-    read = Path.read_bytes
-    monkeypatch.setattr(proposals, "selective_search", None)
+    data = Path(shutil.copytree(tiny["data.path"], tmp_path / "data"))
+    changes = {"data.path": str(data), "finetune.iterations": 1}
+    calm, disturbed = fresh(changes, "calm"), fresh(changes, "disturbed")
+    one, other = (data / f"JPEGImages/synthetic_000{index}.jpg" for index in (7, 8))
+    original = one.read_bytes()
 
-    def after_appending(text):
-        monkeypatch.setattr(Path, "read_bytes", lambda p: read(p) + text * (p.name == file))
-        fingerprint._parsed.cache_clear()
-        return update(copied)
+    def swap(items, total, label):
+        if label == {"finetune": "decode"}.get(stage, stage):
+            shutil.copy(other, one)
+        return items
 
-    try:
-        assert after_appending(b"# a comment\n") == []
-        assert after_appending(b"_CONSTANT = 1\n")[0] == first_stage
-        assert bool(network_regions) == needs_network
-    finally:
-        fingerprint._parsed.cache_clear()
+    with pytest.raises(RcnnError, match=r"synthetic_0007\.jpg changed during the run"):
+        open_workspace(disturbed, Machine(track=swap)).update("evaluate")
+    one.write_bytes(original)
+    assert update(disturbed)[0] == stage
+    update(calm)
+    assert outcome(disturbed) == outcome(calm)
+
+
+def test_an_annotation_that_changes_while_it_is_read_stops_the_run(own_data):
+    def spoil(items, total, label):
+        edit(own_data / "data/Annotations/synthetic_0000.xml", "ball", "star")
+        return items
+
+    set_params(own_data, {"data.max_test_images": 5})
+    with pytest.raises(RcnnError, match=r"synthetic_0000\.xml changed during the run"):
+        open_workspace(own_data, Machine(track=spoil)).update()
+
+
+def test_weights_that_change_before_they_are_read_stop_the_run(fresh, tiny, tmp_path):
+    file = Path(shutil.copy(tiny["backbone.weights"], tmp_path))
+
+    def spoil(items, total, label):
+        save_file({name: 2 * tensor for name, tensor in load_file(file).items()}, file)
+        return items
+
+    workspace = open_workspace(fresh({"backbone.weights": str(file)}), Machine(track=spoil))
+    with pytest.raises(RcnnError, match=r"weights\.safetensors changed during the run"):
+        workspace.update("finetune")
+
+
+def test_one_workspace_object_sees_an_edit_between_two_runs(own_data):
+    workspace, before = open_workspace(own_data), scored_map(own_data)
+    assert workspace.update("evaluate") == []
+    for file in sorted((own_data / "data/Annotations").iterdir())[13:]:
+        file.write_text(file.read_text().replace("star", "moon"))
+    workspace.update("evaluate")
+    assert scored_map(own_data) != before
+
+
+def test_a_dataset_may_move_but_its_name_can_choose_the_metric(own_data, update):
+    for name, work in (("elsewhere", False), ("VOC2012", True)):
+        shutil.copytree(own_data / "data", own_data / name)
+        set_params(own_data, {"data.path": name})
+        assert bool(update(own_data)) == work
+    assert open_workspace(own_data).run.result(Scores).metric == "area"
+
+
+def test_two_parameters_may_name_one_folder(own_data):
+    settings = {"method": "file", "file": "data", "layout": "half_open"}
+    set_params(own_data, {f"proposals.{key}": value for key, value in settings.items()})
+    before = open_workspace(own_data).run.key("proposals")
+    np.save(own_data / "data/synthetic_0000.npy", [[0, 0, 30, 30]])
+    assert open_workspace(own_data).run.key("proposals") != before
+
+
+def test_shards_of_two_precisions_never_share_a_name_or_a_run(
+    fresh, update, monkeypatch, network_regions
+):
+    def shards(folder, has_bfloat16):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
+        update(folder, "features")
+        run = open_workspace(folder).run
+        return {
+            name: run.store.load(name).meta["precision"] for name in run.result(FeatureIndex).shards
+        }
+
+    first, second = (fresh({"backbone.precision": "auto"}, name) for name in ("first", "second"))
+    half, full = shards(first, True), shards(second, False)
+    assert (set(half.values()), set(full.values())) == ({"bfloat16"}, {"float32"})
+    assert not half.keys() & full.keys()
+
+    network_regions.clear()
+    set_params(first, {"features.layer": "pool5"})
+    assert (shards(first, False), network_regions) == (half, [])  # A whole set serves any device.
+    open_workspace(first).store.path(min(name for name in half if "pool5" in name)).unlink()
+    assert shards(first, False) == full
+
+
+def test_a_network_that_is_trained_again_is_never_paired_with_the_old_svms(
+    copied, update, monkeypatch
+):
+    set_params(copied, {"finetune.iterations": 2})
+    update(copied)
+    for folder in ("artifacts/finetune", "artifacts/carried/finetune"):
+        shutil.rmtree(copied / folder)
+    monkeypatch.setattr("rcnn.pipeline.heads.softmax._HEAD_STD", 0.5)  # as a GPU's noise would
+    before = outcome(copied)[Path("results/plots/mining.csv")]
+    assert update(copied) == ["finetune", "features", *AFTER_FEATURES]
+    assert outcome(copied)[Path("results/plots/mining.csv")] != before
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="one core has no threads to limit")
+@pytest.mark.parametrize("asked_by", ["--workers", "OMP_NUM_THREADS"])
+def test_every_library_keeps_to_the_cores_that_were_asked_for(fresh, monkeypatch, asked_by):
+    def threads():
+        pools = [pool["num_threads"] for pool in threadpool_info()]
+        return [torch.get_num_threads(), cv2.getNumThreads(), *pools]
+
+    def watch(items, total, label):
+        for item in items:
+            seen[label] = max(seen.get(label, 0), *threads())
+            yield item
+
+    seen, before = {}, threads()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1" * (asked_by == "OMP_NUM_THREADS"))
+    machine = Machine(workers=1 if asked_by == "--workers" else None, track=watch)
+    open_workspace(fresh({"finetune.iterations": 1}), machine).update()
+    assert seen.keys() >= {"proposals", "finetune", "features", "svm", "regression", "detect"}
+    assert (set(seen.values()), threads()[: len(before)]) == ({1}, before)
 
 
 def test_proposals_depend_on_neither_workers_nor_shards(fresh, finished, tiny, monkeypatch):
-    monkeypatch.setattr(proposals, "_IMAGES_A_SHARD", 2)
+    monkeypatch.setattr(sharding, "PROPOSAL_IMAGES_A_SHARD", 2)
     monkeypatch.setattr(proposals, "_IMAGES_TO_REPAY_A_PROCESS", 1)
     workspace = open_workspace(fresh(), Machine(workers=2))
     workspace.update("proposals")
@@ -170,8 +274,8 @@ def test_shapes_choose_the_proposals_only_where_the_first_fail(copied, update, m
         set_params(copied, {"proposals.max_boxes": most, "proposals.keep": keep})
         update(copied)
         run = open_workspace(copied).run
-        recalls.append(run.result("evaluate").meta["metrics"]["proposals"]["recall"])
-    assert ("prior" in run.result("proposals").arrays) == (recalls[1] > recalls[0]) == by_shape
+        recalls.append(run.result(Scores).proposals.recall)
+    assert bool(run.result(Proposals).shape_prior) == (recalls[1] > recalls[0]) == by_shape
 
 
 def test_an_unlabelled_test_split_is_detected_but_not_scored(own_data, update):
@@ -203,8 +307,8 @@ def test_the_paper_preset_goes_through_every_stage(fresh, update, tmp_path, netw
     folder = fresh(changes, preset="paper")
     assert len(update(folder, "report")) == 9
     run = open_workspace(folder).run
-    shards = run.result("features").meta["index"][0]["layers"]
-    assert run.result("finetune").meta["spec"]["size"] == 227
+    shards = run.result(FeatureIndex).index[0].layers
+    assert run.result(Network).spec.size == 227
     assert {k: run.store.load(v).meta["width"] for k, v in shards.items()} == {
         "pool5": 9216,
         "fc7": 4096,
@@ -220,25 +324,3 @@ def test_a_missing_layer_is_named(copied, update):
     set_params(copied, {"features.layer": "fc6"})
     with pytest.raises(RcnnError, match="test_resnet has no layer fc6"):
         update(copied)
-
-
-def test_clean_removes_what_nothing_uses_and_nothing_else(copied, update):
-    old = open_workspace(copied).run
-    set_params(copied, {"svm.c": 0.5})
-    update(copied, "report")
-    mine = write(copied / "artifacts/svm/result/notes.h5", "mine")
-    stages = "svm", "detect", "evaluate", "report"
-    expected = {old.store.path(name) for stage in stages for name in old.artefacts(stage)}
-    assert set(clean(open_workspace(copied), dry_run=True).files) == expected
-    assert set(clean(open_workspace(copied)).files) == expected
-    assert mine.exists()
-    assert not any(file.exists() for file in expected)
-    assert update(copied, "report") == []
-
-
-def test_workspaces_share_a_store_and_clean_spares_the_other(copied, fresh, update, monkeypatch):
-    update(copied)
-    monkeypatch.setenv("RCNN_STORE", str(copied / "artifacts"))
-    guest = fresh({"svm.c": 0.5})
-    assert update(guest) == ["svm", "detect", "evaluate"]
-    assert clean(open_workspace(guest)).files == clean(open_workspace(copied)).files == []

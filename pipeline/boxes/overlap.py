@@ -1,0 +1,42 @@
+"""Overlap between boxes: intersection over union (IoU)."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..hardware.compiling import compiled
+from .geometry import as_boxes
+
+
+@compiled(inline="always")
+def overlap(a: np.ndarray, i: int, b: np.ndarray, j: int, of_first: bool) -> float:
+    width = min(a[i, 2], b[j, 2]) - max(a[i, 0], b[j, 0])
+    height = min(a[i, 3], b[j, 3]) - max(a[i, 1], b[j, 1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    shared = width * height
+    first = (a[i, 2] - a[i, 0]) * (a[i, 3] - a[i, 1])
+    second = (b[j, 2] - b[j, 0]) * (b[j, 3] - b[j, 1])
+    return shared / (first if of_first else first + second - shared)
+
+
+@compiled()
+def _overlaps(a: np.ndarray, b: np.ndarray, of_first: bool) -> np.ndarray:
+    result = np.empty(len(a))
+    for i in range(len(a)):
+        result[i] = overlap(a, i, b, i, of_first)
+    return result
+
+
+def paired_iou(a: np.ndarray, b: np.ndarray, *, of_first: bool = False) -> np.ndarray:
+    """IoU of each box of `a` with the same row of `b`.
+
+    With `of_first`, divide by the area of `a` instead of the union: the share of `a` inside `b`.
+    """
+    return _overlaps(as_boxes(a), as_boxes(b), of_first)
+
+
+def iou(a: ArrayLike, b: ArrayLike, *, of_first: bool = False) -> np.ndarray:
+    """The len(a) x len(b) matrix of `paired_iou`."""
+    a, b = as_boxes(a), as_boxes(b)
+    pairs = np.repeat(a, len(b), axis=0), np.tile(b, (len(a), 1))
+    return paired_iou(*pairs, of_first=of_first).reshape(len(a), len(b))

@@ -1,0 +1,1 @@
+"""Whole detectors, from an image to its detections, and their one file."""

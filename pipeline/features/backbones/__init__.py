@@ -1,0 +1,1 @@
+"""Image classifiers, seen as a series of named feature layers."""

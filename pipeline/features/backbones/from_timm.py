@@ -1,0 +1,57 @@
+"""Any classifier of timm's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import timm
+import torch
+from timm.layers.pos_embed import resample_abs_pos_embed
+from timm.models.resnet import ResNet
+from timm.models.vision_transformer import VisionTransformer
+from torch.fx import GraphModule
+from torch.fx.experimental.optimization import fuse
+from torchvision.models.feature_extraction import create_feature_extractor
+
+from ...errors import RcnnError
+from .backbone import Backbone
+
+
+class TimmBackbone(Backbone):
+    def __init__(self, name: str, size: int | None) -> None:
+        try:
+            config = timm.get_pretrained_cfg(name)
+        except RuntimeError as error:
+            raise RcnnError(f"backbone.name: {error}") from None
+        assert config is not None
+        super().__init__(name, size or config.input_size[-1], config.mean, config.std)
+        self.options: dict[str, Any] = {"num_classes": 0}
+        if config.fixed_input_size:
+            self.options["img_size"] = self.size
+        self.net = timm.create_model(name, **self.options)
+
+    def _grid_and_top(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        if isinstance(self.net, GraphModule):
+            outputs = self.net(batch)
+            return outputs["grid"], outputs["top"]
+        grid = self.net.forward_features(batch)
+        top = self.net.forward_head(grid, pre_logits=True)
+        channels_last = grid.ndim == 4 and getattr(self.net, "output_fmt", None) == "NHWC"
+        return grid.permute(0, 3, 1, 2) if channels_last else grid, top
+
+    def fold_batch_norm(self) -> None:
+        if isinstance(self.net, ResNet):  # timm's other families have normalisations of their own.
+            traced = create_feature_extractor(self.net, {"layer4": "grid", "global_pool": "top"})
+            self.net = fuse(traced.eval(), inplace=True, no_trace=True)
+
+    def download(self) -> Mapping[str, torch.Tensor]:
+        return timm.create_model(self.name, pretrained=True, **self.options).state_dict()
+
+    def adapt(self, weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        adapted, net = dict(weights), self.net
+        if isinstance(net, VisionTransformer) and "pos_embed" in adapted:
+            adapted["pos_embed"] = resample_abs_pos_embed(
+                adapted["pos_embed"],
+                list(self.net.patch_embed.grid_size),
+                num_prefix_tokens=0 if net.no_embed_class else net.num_prefix_tokens,
+            )
+        return adapted

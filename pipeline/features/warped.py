@@ -1,0 +1,127 @@
+"""R-CNN's features: each region is warped, and has a pass of the network to itself."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from ..errors import RcnnError
+from ..hardware.batching import batch_size, batches, chunks
+from ..hardware.devices import choose_device, choose_dtype, true_float32
+from ..hardware.threads import map_ahead
+from ..hardware.winograd import use_winograd
+from .backbones.backbone import Backbone
+from .backbones.catalogue import create_backbone
+from .quantised import LEVELS, Features
+from .spec import NetworkSpec, Weights
+from .warp import Warp, Windows, flat_pixels
+
+Quantised = Sequence[torch.Tensor]  # the fields of `Features`
+_Job = Callable[[], dict[str, Features]]
+
+
+def load_network(
+    spec: NetworkSpec, weights: Weights, layers: Collection[str]
+) -> tuple[Backbone, Warp]:
+    """The backbone, which shares the memory of `weights`, and the warp that feeds it."""
+    backbone = create_backbone(spec.name, spec.size, spec.options)
+    backbone.load({name: torch.from_numpy(array) for name, array in weights.items()}, layers)
+    return backbone, Warp(spec.size, spec.context, spec.mode, backbone.mean, backbone.std)
+
+
+class WarpedFeatures:
+    """`RegionFeatures` of pool5 and `layers`."""
+
+    def __init__(
+        self, spec: NetworkSpec, weights: Weights, layers: Collection[str], device: str | None
+    ) -> None:
+        self.layers = tuple(layers)
+        self.device = choose_device(device)
+        self.dtype = choose_dtype(self.device, spec.precision)
+        self.backbone, self.warp = load_network(spec, weights, layers)
+        self.batch_size = batch_size(self.device, self.backbone.eval(), spec.size)
+        self.backbone.fold_batch_norm()
+        self.backbone.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore
+        use_winograd(self.backbone, self.device, self.dtype)
+
+    def __call__(self, image: np.ndarray, boxes: np.ndarray) -> dict[str, Features]:
+        """One row for each of `boxes`, of which there must be at least one."""
+        [features] = self.stream([image], [boxes])
+        return features
+
+    def stream(
+        self, images: Iterable[np.ndarray], boxes: Iterable[np.ndarray]
+    ) -> Iterator[dict[str, Features]]:
+        """A call for each image in turn. Decoding the next and using the last overlap with it.
+
+        Batches never span images, so that a photograph gets the very features of the cache.
+        """
+
+        def jobs(image: np.ndarray, own: np.ndarray) -> list[_Job]:
+            pixels = torch.from_numpy(flat_pixels(image))
+            return [
+                partial(self._extract, pixels, image, own[rows])
+                for rows in chunks(len(own), self.batch_size)
+            ]
+
+        return self._joined(map(jobs, images, boxes))
+
+    def from_pool5(self, images: Iterable[Features]) -> Iterator[dict[str, Features]]:
+        """What `stream` gives for fc6 and fc7, from cached pool5 and with no convolution."""
+        return self._joined(
+            [partial(self._extend, pool5[rows]) for rows in chunks(len(pool5), self.batch_size)]
+            for pool5 in images
+        )
+
+    def _joined(self, images: Iterable[list[_Job]]) -> Iterator[dict[str, Features]]:
+        with true_float32():
+            for parts in map_ahead(images, self.device):
+                yield {layer: Features.join([p[layer] for p in parts]) for layer in parts[0]}
+
+    @torch.inference_mode()
+    def _extract(
+        self, pixels: torch.Tensor, image: np.ndarray, boxes: np.ndarray
+    ) -> dict[str, Features]:
+        pixels = pixels.to(self.device)
+        direct = {"pool5", *self.layers}.difference(self.backbone.derived)
+        parts: dict[str, list[Quantised]] = {layer: [] for layer in direct}
+        for rows in batches(len(boxes), self.batch_size):
+            warped = self.warp(pixels, Windows.of_image(image, boxes[rows])).to(self.dtype)
+            for layer, values in self.backbone(warped, direct).items():
+                parts[layer].append(quantise(values.flatten(1)))
+        found = {layer: [*map(torch.cat, zip(*own))] for layer, own in parts.items()}
+        return self._fetched(found | self._derived(found["pool5"]))
+
+    @torch.inference_mode()
+    def _extend(self, pool5: Features) -> dict[str, Features]:
+        fields = [torch.from_numpy(field).to(self.device) for field in vars(pool5).values()]
+        return self._fetched(self._derived(fields))
+
+    def _derived(self, pool5: Quantised) -> dict[str, Quantised]:
+        """They always start from the rounded pool5, so the cache is as good as the image."""
+        if not set(self.layers) & set(self.backbone.derived):
+            return {}
+        codes, scale, offset = pool5
+        values = (codes * scale[:, None]).add_(offset[:, None]).to(self.dtype)
+        return {k: quantise(v) for k, v in self.backbone.derive(values, self.layers).items()}
+
+    def _fetched(self, found: dict[str, Quantised]) -> dict[str, Features]:
+        features = {
+            layer: Features(*(field.numpy(force=True) for field in fields))
+            for layer, fields in found.items()
+        }
+        if not all(np.isfinite(rows.scale).all() for rows in features.values()):
+            raise RcnnError(
+                f"the features are not finite in {self.dtype}: check the weights, or set "
+                "backbone.precision=float32"
+            )
+        return features
+
+
+def quantise(values: torch.Tensor) -> Quantised:
+    """Done on the device, so that only a quarter of the bytes leave it."""
+    values = values.float()
+    offset = values.amin(dim=1).clamp(max=0)
+    scale = ((values.amax(dim=1) - offset) / LEVELS).clamp(min=1e-30)
+    return ((values - offset[:, None]) / scale[:, None]).round_().to(torch.uint8), scale, offset

@@ -1,0 +1,1 @@
+"""What changes speed and never meaning: devices, threads, compiled kernels, Winograd."""

@@ -1,0 +1,70 @@
+"""Keeping a device busy from several threads."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import lru_cache
+from itertools import chain, pairwise
+from typing import TypeVar
+
+import torch
+
+IN_KEYS = False
+
+T = TypeVar("T")
+
+# On CUDA, one thread prepares while the other waits for results. MPS allows only one.
+_THREADS = {"cuda": 2, "mps": 1}
+
+
+def map_ahead(groups: Iterable[list[Callable[[], T]]], device: torch.device) -> Iterator[list[T]]:
+    """Each group's results in turn, while the threads work on the next groups.
+
+    On a CPU, each core takes whole jobs. That is faster than sharing every operation among them,
+    and results do not depend on how many there are.
+    """
+    cores = torch.get_num_threads()
+    threads = _THREADS.get(device.type, cores)
+    pool = _pool(threads, os.getpid(), threading.get_ident())
+    started: deque[list[Future[T]]] = deque()
+    try:
+        for jobs in groups:
+            started.append([pool.submit(job) for job in jobs])
+            while sum(map(len, started)) - len(started[0]) >= 2 * threads:
+                yield [job.result() for job in started.popleft()]
+        while started:
+            yield [job.result() for job in started.popleft()]
+    finally:
+        wait([job for job in chain.from_iterable(started) if not job.cancel()])
+        torch.set_num_threads(cores)  # Threads that start later copy the last setting made.
+
+
+def parallel_for(kernel: Callable[[int, int], None], count: int) -> None:
+    """Share `kernel(start, end)` over `range(count)` among as many threads as torch may use here.
+
+    Numba's `prange` will not do: starting its pool resets the thread limit of torch's.
+    """
+    threads = torch.get_num_threads()
+    mine, *others = pairwise(count * part // threads for part in range(threads + 1))
+    helpers = [_helpers(os.getpid()).submit(kernel, *span) for span in others]
+    kernel(*mine)
+    for helper in helpers:
+        helper.result()
+
+
+@lru_cache
+def _helpers(_process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count())
+
+
+@lru_cache
+def _pool(threads: int, _process: int, _caller: int) -> ThreadPoolExecutor:
+    """Each caller keeps its threads, since cuDNN's plans and our scratch memory belong to them."""
+    return ThreadPoolExecutor(threads, initializer=_use_one_core)
+
+
+def _use_one_core() -> None:
+    torch.get_num_threads()  # A thread's first call copies the setting, and would undo ours.
+    torch.set_num_threads(1)

@@ -1,0 +1,1 @@
+"""What turns features into scores and boxes."""

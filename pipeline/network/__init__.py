@@ -1,1 +1,0 @@
-"""Everything that runs in torch: the warp, backbones, feature extraction, fine-tuning."""

@@ -1,0 +1,1 @@
+"""Selective search, in the order of its steps: edges, segmentation, segments, grouping."""

@@ -1,0 +1,1 @@
+"""Training by gradient descent: labels, batches, and the one loop."""

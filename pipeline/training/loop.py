@@ -1,0 +1,138 @@
+"""The one training loop. It keeps a curve, and resumes from a checkpoint as if never stopped."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..errors import RcnnError
+from ..features.backbones.pretrained import as_arrays
+from ..features.spec import Weights
+from ..hardware.devices import choose_dtype, true_float32
+from ..hardware.winograd import use_winograd
+from .sgd import Schedule
+
+_CURVE_POINTS, _FEWEST_STEPS_A_POINT = 100, 50
+
+Tensors = tuple[torch.Tensor, ...]
+
+
+class Objective(Protocol):
+    """What a model learns, and from which data."""
+
+    @property
+    def model(self) -> nn.Module: ...
+
+    def batch(self, step: int) -> Tensors:
+        """It depends on `step` alone. Another thread calls it, so it must not touch Apple's MPS."""
+        ...
+
+    def losses(self, batch: Tensors) -> dict[str, torch.Tensor]:
+        """The loss is their sum. The batch is on the model's device."""
+        ...
+
+    def held_out(self, device: torch.device) -> list[float | None]:
+        """Figures for the curve, from data that does not train."""
+        ...
+
+
+class Trainer:
+    """Each step's batch and dropout depend on its number alone, so a resume changes nothing."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        schedule: Schedule,
+        *,
+        seed: int,
+        device: torch.device,
+        precision: str,
+    ) -> None:
+        self.objective, self.schedule, self.seed = objective, schedule, seed
+        self.device, self.dtype = device, choose_dtype(device, precision)
+        self.model = objective.model
+        self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        use_winograd(self.model, device, self.dtype)
+        self.optimiser = schedule.optimiser(self.model)
+        self._scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.step = 0
+        self.curve: list[list[Any]] = []  # the step, the mean loss, then the held-out figures
+        self._losses: list[float] = []  # since the curve's last point
+
+    def steps(self) -> Iterator[float]:
+        """Train to the end of the schedule, yielding each step's loss."""
+        total = self.schedule.iterations
+        every = max(_FEWEST_STEPS_A_POINT, total // _CURVE_POINTS)
+        with ThreadPoolExecutor(1) as loader:
+            coming = None
+            while self.step < total:
+                batch = coming.result() if coming else self.objective.batch(self.step)
+                if self.device.type != "cpu":  # A CPU has no idle cores to load on meanwhile.
+                    coming = loader.submit(self.objective.batch, self.step + 1)
+                self._losses.append(loss := self._update(batch))
+                self.step += 1
+                if self.step % every == 0 or self.step == total:
+                    self.curve.append([self.step, float(np.mean(self._losses)), *self._held_out()])
+                    self._losses = []
+                yield loss
+
+    def checkpoint(self) -> tuple[Weights, dict[str, Any]]:
+        """Tensors, and the rest as JSON."""
+        tensors = self.model.state_dict() | {"step": torch.tensor(self.step)}
+        tensors |= {f"scaler.{k}": torch.tensor(v) for k, v in self._scaler.state_dict().items()}
+        for name, parameter in self.model.named_parameters():
+            if (velocity := self.optimiser.state[parameter].get("momentum_buffer")) is not None:
+                tensors[f"momentum.{name}"] = velocity
+        return as_arrays(tensors), {"curve": self.curve, "losses": self._losses}
+
+    def resume(self, arrays: Weights, progress: dict[str, Any]) -> None:
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        self.step = int(tensors["step"])
+        self.curve, self._losses = list(progress["curve"]), list(progress["losses"])
+        self.model.load_state_dict({name: tensors[name] for name in self.model.state_dict()})
+        scaler = self._scaler.state_dict()
+        saved = {k: tensors[f"scaler.{k}"].item() for k in scaler if f"scaler.{k}" in tensors}
+        self._scaler.load_state_dict(scaler | saved)
+        for name, parameter in self.model.named_parameters():
+            if (velocity := tensors.get(f"momentum.{name}")) is not None:
+                buffer = torch.empty_like(parameter).copy_(velocity)
+                self.optimiser.state[parameter]["momentum_buffer"] = buffer
+
+    @true_float32()
+    def _update(self, batch: Tensors) -> float:
+        self.model.train()
+        self.schedule.set_rate(self.optimiser, self.step)
+        gpus = [] if self.device.type == "cpu" else [self.device]
+        with torch.random.fork_rng(gpus, device_type=self.device.type if gpus else "cuda"):
+            torch.manual_seed(self.seed * 2**32 + self.step)
+            with self._autocast():
+                losses = self.objective.losses(tuple(part.to(self.device) for part in batch))
+        loss = torch.stack(list(losses.values())).sum()
+        self.optimiser.zero_grad()
+        self._scaler.scale(loss).backward()
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
+        self._require_finite(value := loss.item())
+        return value
+
+    @torch.no_grad()
+    def _held_out(self) -> list[float | None]:
+        self.model.eval()
+        with self._autocast():
+            figures = self.objective.held_out(self.device)
+        self._require_finite(sum(filter(None, figures)))
+        return figures
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise RcnnError(
+                f"the loss is {loss} at step {self.step}: lower finetune.learning_rate from "
+                f"{self.schedule.learning_rate}, or set backbone.precision=float32"
+            )

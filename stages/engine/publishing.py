@@ -1,0 +1,137 @@
+"""Writing results/, the manifests and the artefacts that DVC carries.
+
+results/ never mixes two runs. Before any file of a new run appears, every file that is out of date
+moves to results/outdated/, where it stays until its stage has published again.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ...cache.atomic import PARTIAL, Content, as_bytes, staged
+from ...cache.fingerprint import digest
+from ...cache.store import Store
+from ...pipeline.errors import RcnnError, listed
+from ...pipeline.hardware.cores import limit_threads
+from ..graph import Stage
+from .manifests import FORMAT, Causes, Manifest, manifest_path
+from .run import Run
+
+CARRIED = Path("artifacts", "carried")
+
+
+class Publisher:
+    def __init__(self, folder: Path, run: Run) -> None:
+        self._folder, self._run = folder, run
+        self._results, self._carried = folder / "results", Store(folder / CARRIED)
+        self._outdated = self._results / "outdated"
+
+    def manifest(self, stage: str) -> Manifest | None:
+        return Manifest.read(self._folder / manifest_path(stage))
+
+    def staleness(self, stage: str) -> str | None:
+        """Why a stage is out of date, or None. Shards that are not in the store do not count."""
+        run = self._run
+        if not (manifest := self.manifest(stage)):
+            return "not run yet"
+        if manifest.format < FORMAT:
+            return "made by an earlier release"
+        if manifest.fingerprint != run.key(stage):
+            return "; ".join(_differences(manifest.causes, Causes(**run.causes(stage)))) or "edited"
+        if not run.is_built(stage):
+            return "its result is not in the store; `dvc pull` may bring it"
+        if manifest.networks != run.record(stage).networks:
+            return "the network was trained again"
+        if manifest.publisher != run.publisher(stage).digest:
+            return "the code that writes its files changed"
+        outputs = manifest.outputs.items()
+        if changed := [name for name, was in outputs if run.digests(self._results / name) != was]:
+            return f"changed or missing in results/: {listed(changed, 3)}"
+        if not all(map(self._carried.has, self._to_carry(stage))):
+            return f"files are missing from {CARRIED}"
+        return None
+
+    def outdated(self) -> list[Manifest]:
+        """The manifests of results that are known to be another run's, in running order."""
+        found, networks = [], {}
+        for stage in self._run.stages:
+            with suppress(RcnnError):  # Its files are out of reach, so there is no telling.
+                if self._run.is_built(stage):
+                    networks |= self._run.record(stage).networks
+                if (manifest := self.manifest(stage)) and (
+                    manifest.fingerprint != self._run.key(stage)
+                    or any(networks.get(k, v) != v for k, v in manifest.networks.items())
+                ):
+                    found.append(manifest)
+        return found
+
+    def publish(self, stages: Sequence[Stage]) -> None:
+        """Those of the built `stages` that are stale, all together."""
+        if not (stale := [stage for stage in stages if self.staleness(stage.name)]):
+            return
+        before = [manifest for stage in stages if (manifest := self.manifest(stage.name))]
+        files = {path: content for stage in stale for path, content in self._files(stage)}
+        with staged(files):
+            # Last stage first, so that what is left at any moment is the start of one run.
+            for manifest in reversed(self.outdated()):
+                for name in manifest.outputs:
+                    if (self._results / name).is_file():
+                        (self._outdated / name).parent.mkdir(parents=True, exist_ok=True)
+                        (self._results / name).replace(self._outdated / name)
+        self._remove_replaced(stale, before, files.keys())
+
+    def remove_leftovers(self) -> None:
+        """The temporary files of a publication that was killed."""
+        for folder in (self._results, self._carried.root):
+            for file in folder.rglob(PARTIAL):
+                file.unlink()
+
+    def _to_carry(self, stage: str) -> list[str]:
+        return [self._run.name(stage), *self._run.record(stage).carried]
+
+    def _files(self, stage: Stage) -> Iterator[tuple[Path, Content]]:
+        """All that a stage publishes. Its manifest comes last, since it vouches for the rest."""
+        run, name = self._run, stage.name
+        outputs = {}
+        if stage.publishes:
+            publish = stage.module.publish  # Only libraries that are imported can be limited.
+            with limit_threads(run.machine.cores):
+                outputs = publish(run)
+        run.publisher(name).verify()
+        yield from ((self._results / path, content) for path, content in outputs.items())
+        yield from ((self._carried.path(n), run.store.content(n)) for n in self._to_carry(name))
+        manifest = Manifest(
+            fingerprint=run.key(name),
+            causes=Causes(**run.causes(name)),
+            artefacts=run.artefacts(name),
+            outputs={path: digest(as_bytes(content)) for path, content in outputs.items()},
+            publisher=run.publisher(name).digest,
+            networks=run.record(name).networks,
+        )
+        yield self._folder / manifest_path(name), manifest.text()
+
+    def _remove_replaced(
+        self, stages: list[Stage], before: list[Manifest], written: Collection[Path]
+    ) -> None:
+        """Only files that a manifest of ours named, or that have an artefact's name."""
+        for name in (name for manifest in before for name in manifest.outputs):
+            (self._outdated / name).unlink(missing_ok=True)
+        for folder in sorted((self._outdated, *self._outdated.glob("*/")), reverse=True):
+            with suppress(OSError):  # It is not there, or not empty.
+                folder.rmdir()
+        owners = {stage.name for stage in stages}
+        for name in self._carried.names():
+            if name.partition("/")[0] in owners and self._carried.path(name) not in written:
+                self._carried.path(name).unlink()
+
+
+def _differences(was: Causes, now: Causes) -> Iterator[str]:
+    def changed(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+        return [key for key, value in new.items() if old.get(key) != value]
+
+    for key in changed(was.params, now.params):
+        yield f"{key}: {was.params.get(key)} -> {now.params[key]}"
+    yield from (f"the files of {key} changed" for key in changed(was.files, now.files))
+    if was.code != now.code:
+        yield "its code changed"
+    yield from (f"follows {name}" for name in changed(was.stages, now.stages))

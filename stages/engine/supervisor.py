@@ -1,0 +1,53 @@
+"""Seeing a long training through: its device, its progress and its checkpoints."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ...cache.code import Code
+from ...cache.image_file import ImageFile
+from ...cache.store import Artefact
+from ...pipeline.hardware.devices import choose_device
+from ...pipeline.training.loop import Trainer
+from ...pipeline.training.sampling import PixelBank
+from .estimates import announce, check_disk
+from .run import Run
+
+CHECKPOINT_SECONDS = 120
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, run: Run, stage: str, code: Code, checkpoint: str) -> None:
+        self._store, self._track = run.store, run.machine.track
+        self._stage, self._code, self._checkpoint = stage, code, checkpoint
+        self.device = choose_device(run.machine.device)
+
+    @contextmanager
+    def decoded(self, images: Sequence[ImageFile]) -> Iterator[PixelBank]:
+        with tempfile.TemporaryFile(dir=self._store.root) as file:
+            pixels = self._track((image.read() for image in images), len(images), "decode")
+            yield PixelBank(pixels, file, self.device)
+
+    def train(self, trainer: Trainer) -> None:
+        """From the last checkpoint, if there is one, to the end."""
+        store, stage, total = self._store, self._stage, trainer.schedule.iterations
+        if store.has(self._checkpoint):
+            saved = store.load(self._checkpoint)
+            trainer.resume(saved.arrays, saved.meta)
+            log.info("%s: resuming at step %d", stage, trainer.step)
+        size = sum(parameter.nbytes for parameter in trainer.model.parameters())
+        check_disk(store, stage, 4 * size)
+        first = trainer.step
+        saved_at = stepped_at = time.monotonic()
+        for _ in self._track(trainer.steps(), total - first, stage):
+            if trainer.step == first + 2:  # The first step also warms the device up.
+                announce(stage, 2 * size, (time.monotonic() - stepped_at) * (total - trainer.step))
+            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                self._code.verify()
+                store.save(self._checkpoint, Artefact(*trainer.checkpoint()))
+                saved_at = time.monotonic()
+            stepped_at = time.monotonic()

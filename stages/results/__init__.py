@@ -1,0 +1,1 @@
+"""What stages hand to one another: a typed record each, and the readers of what it names."""

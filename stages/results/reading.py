@@ -1,0 +1,113 @@
+"""Reading what earlier stages made."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cache.image_file import ImageFile
+from ...cache.shards import unpack_boxes, unpack_features
+from ...cache.store import Store
+from ...pipeline.boxes.detections import Detections
+from ...pipeline.datasets.dataset import Dataset, Metric, Sample
+from ...pipeline.errors import RcnnError
+from ...pipeline.features.regions import Regions
+from ...pipeline.features.spec import NetworkSpec, Weights
+from ..engine.run import Run
+from .records import Detected, FeatureIndex, Network, Prepared, Proposals
+
+
+class Split(NamedTuple):
+    """What `evaluate.split` makes of the dataset."""
+
+    name: str
+    training: list[Sample]  # for the SVMs and regressors: never the images to be scored
+    scored: list[Sample]
+
+
+def dataset_of(run: Run) -> Dataset:
+    key = "dataset", run.key("prepare")
+    return run.remembered(key, lambda: Dataset.from_json(run.result(Prepared).dataset))
+
+
+def split_of(run: Run, dataset: Dataset | None = None) -> Split:
+    dataset = dataset or dataset_of(run)
+    if run.params.evaluate.split == "test":
+        return Split(dataset.test_split, dataset.train, dataset.test)
+    if not dataset.validation:
+        raise RcnnError(f"{dataset.train_split} has too few images to spare any for validation")
+    scored = set(dataset.validation_ids)
+    return Split("val", [s for s in dataset.train if s.id not in scored], dataset.validation)
+
+
+def metric_of(run: Run, dataset: Dataset | None = None) -> Metric:
+    chosen = run.params.evaluate.metric
+    return (dataset or dataset_of(run)).metric if chosen == "auto" else chosen
+
+
+def image_files(run: Run, samples: Iterable[Sample]) -> list[ImageFile]:
+    files = run.snapshot("data.path")
+    return [
+        ImageFile(s.id, files.digests[s.file], s.upright, files.folder / s.file) for s in samples
+    ]
+
+
+def read_proposals(run: Run) -> dict[str, np.ndarray]:
+    """Each image's best `proposals.max_boxes`, by id."""
+    return {
+        id: boxes[: run.params.proposals.max_boxes].copy()
+        for name in run.result(Proposals).kept
+        for id, boxes in unpack_boxes(run.store.load(name)).items()
+    }
+
+
+def training_regions(sample: Sample, proposals: np.ndarray) -> np.ndarray:
+    return np.vstack([sample.gt_boxes, proposals])
+
+
+def read_network(run: Run) -> tuple[NetworkSpec, Weights]:
+    network = run.result(Network)
+    return network.spec, run.store.load(network.weights).arrays
+
+
+class FeatureShard(NamedTuple):
+    """Where some images' features lie."""
+
+    store: Store
+    names: dict[str, str]  # by layer
+    images: list[tuple[int, Sample, int]]  # the place in the shard, and `Regions.objects`
+
+    def read(self) -> Iterator[Regions]:
+        shards = {layer: self.store.load(name) for layer, name in self.names.items()}
+        for index, sample, objects in self.images:
+            rows = {layer: unpack_features(shard, index) for layer, shard in shards.items()}
+            features = {layer: features for layer, (_, features) in rows.items()}
+            yield Regions(sample, next(iter(rows.values()))[0], features, objects)
+
+
+def find_features(
+    run: Run, samples: Sequence[Sample], layers: Collection[str]
+) -> Iterator[FeatureShard]:
+    wanted = {sample.id: sample for sample in samples}
+    objects = {sample.id: len(sample.gt_boxes) for sample in dataset_of(run).train}
+    for entry in run.result(FeatureIndex).index:
+        if images := [
+            (index, wanted[id], objects.get(id, 0))
+            for index, id in enumerate(entry.ids)
+            if id in wanted
+        ]:
+            yield FeatureShard(run.store, {each: entry.layers[each] for each in layers}, images)
+
+
+def read_regions(run: Run, samples: Sequence[Sample], layers: Collection[str]) -> Iterator[Regions]:
+    """Stream the cached rows of `samples`, in the dataset's order, holding one shard at a time."""
+    for shard in find_features(run, samples, layers):
+        yield from shard.read()
+
+
+def read_detections(run: Run, kind: str = "regressed") -> Detections:
+    """The scored images' detections: "regressed", or "plain" for the proposals' own boxes."""
+    detected = run.result(Detected)
+    key = detected.boxes, *detected.networks.values()
+    arrays = run.remembered(key, lambda: run.store.load(detected.boxes)).arrays
+    return Detections(*(arrays[f"{kind}.{field}"] for field in Detections.__dataclass_fields__))
