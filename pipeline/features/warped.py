@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..errors import RcnnError
-from ..hardware.batching import batch_size, batches, chunks
+from ..hardware.batching import batch_size, batches, chunk_size
 from ..hardware.devices import choose_device, choose_dtype, true_float32
 from ..hardware.threads import map_ahead
 from ..hardware.winograd import use_winograd
@@ -41,6 +41,8 @@ class WarpedFeatures:
         self.dtype = choose_dtype(self.device, spec.precision)
         self.backbone, self.warp = load_network(spec, weights, layers)
         self.batch_size = batch_size(self.device, self.backbone.eval(), spec.size)
+        self._derives = bool(set(layers) & set(self.backbone.derived))
+        self._chunk_size = chunk_size(self.batch_size, self._derives)
         self.backbone.fold_batch_norm()
         self.backbone.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore
         use_winograd(self.backbone, self.device, self.dtype)
@@ -62,7 +64,7 @@ class WarpedFeatures:
             pixels = torch.from_numpy(flat_pixels(image))
             return [
                 partial(self._extract, pixels, image, own[rows])
-                for rows in chunks(len(own), self.batch_size)
+                for rows in batches(len(own), self._chunk_size)
             ]
 
         return self._joined(map(jobs, images, boxes))
@@ -70,7 +72,7 @@ class WarpedFeatures:
     def from_pool5(self, images: Iterable[Features]) -> Iterator[dict[str, Features]]:
         """What `stream` gives for fc6 and fc7, from cached pool5 and with no convolution."""
         return self._joined(
-            [partial(self._extend, pool5[rows]) for rows in chunks(len(pool5), self.batch_size)]
+            [partial(self._extend, pool5[rows]) for rows in batches(len(pool5), self._chunk_size)]
             for pool5 in images
         )
 
@@ -100,7 +102,7 @@ class WarpedFeatures:
 
     def _derived(self, pool5: Quantised) -> dict[str, Quantised]:
         """They always start from the rounded pool5, so the cache is as good as the image."""
-        if not set(self.layers) & set(self.backbone.derived):
+        if not self._derives:
             return {}
         codes, scale, offset = pool5
         values = (codes * scale[:, None]).add_(offset[:, None]).to(self.dtype)

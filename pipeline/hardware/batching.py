@@ -10,7 +10,7 @@ _BATCH_PIXELS = {"mps": 2_000_000, "cuda": 16_000_000}
 # do not repay reading the weights.
 _CPU_BATCH_VALUES, _CPU_BATCH_REGIONS = 7_000_000, (6, 32)
 _GPU_BYTES_A_PIXEL = 2000  # Four times what VGG's first layers take in float32.
-_CHUNK_REGIONS = 64  # enough to repay reading fc6's weights
+_REGIONS_TO_REPAY_FC6 = 64  # Its weights are read once for each chunk.
 _CPU_WARP_PIXELS = 60_000  # as many as stay in the cache
 _SHARE_OF_GPU_MEMORY = 0.5
 
@@ -36,9 +36,9 @@ def batches(count: int, size: int) -> list[slice]:
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def chunks(count: int, batch_size: int) -> list[slice]:
-    """The regions that one thread takes at a time."""
-    return batches(count, max(batch_size, _CHUNK_REGIONS))
+def chunk_size(batch_size: int, has_fc6: bool) -> int:
+    """How many regions one thread takes at a time. The fewer, the more evenly cores share them."""
+    return max(batch_size, _REGIONS_TO_REPAY_FC6) if has_fc6 else batch_size
 
 
 def warps_at_once(device: torch.device, count: int, size: int) -> int:

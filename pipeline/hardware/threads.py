@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain
 from typing import TypeVar
 
+import numba
 import torch
 
 IN_KEYS = False
@@ -41,22 +42,18 @@ def map_ahead(groups: Iterable[list[Callable[[], T]]], device: torch.device) -> 
         torch.set_num_threads(cores)  # Threads that start later copy the last setting made.
 
 
-def parallel_for(kernel: Callable[[int, int], None], count: int) -> None:
-    """Share `kernel(start, end)` over `range(count)` among as many threads as torch may use here.
+def share_with_numba() -> int:
+    """How many threads a parallel kernel may use here: as many as torch may.
 
-    Numba's `prange` will not do: starting its pool resets the thread limit of torch's.
+    Starting numba's pool resets OpenMP's limit, which is torch's. So one thread never starts it,
+    and with more the limit is put back.
     """
-    threads = torch.get_num_threads()
-    mine, *others = pairwise(count * part // threads for part in range(threads + 1))
-    helpers = [_helpers(os.getpid()).submit(kernel, *span) for span in others]
-    kernel(*mine)
-    for helper in helpers:
-        helper.result()
-
-
-@lru_cache
-def _helpers(_process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count())
+    if (threads := torch.get_num_threads()) == 1:
+        return 1
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+    return numba.get_num_threads()
 
 
 @lru_cache

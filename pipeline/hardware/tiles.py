@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import prange
 
 from .compiling import compiled
 
@@ -19,6 +20,22 @@ class Tiling(NamedTuple):
     across: int
     step: int
     padding: int
+
+
+@compiled(parallel=True)
+def transform_in_parallel(
+    pixels: np.ndarray,
+    tiles: np.ndarray,
+    matrix: np.ndarray,
+    bias: np.ndarray | None,
+    tiling: Tiling,
+    span: tuple[int, ...],
+    threads: int,
+) -> None:
+    count = tiles.shape[1]
+    for thread in prange(threads):
+        start, end = count * thread // threads, count * (thread + 1) // threads
+        transform_tiles(pixels, tiles, matrix, bias, tiling, span, start, end)
 
 
 @compiled(fastmath=True)

@@ -8,7 +8,7 @@ is one matrix product. Results differ from the direct sum by less than 1e-4 of t
 import math
 import threading
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise
 from typing import Any, cast
 
@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from .threads import parallel_for
-from .tiles import LANES, SPAN, Tiling, transform_tiles
+from .threads import share_with_numba
+from .tiles import LANES, SPAN, Tiling, transform_in_parallel, transform_tiles
 
 # Where the polynomials are evaluated, besides at infinity. More points would cost accuracy.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5, 1.5)
@@ -177,8 +177,11 @@ class _Plan:
         bias: np.ndarray | None,
         tiling: Tiling,
     ) -> None:
-        kernel = partial(transform_tiles, pixels, tiles.numpy(), matrix, bias, tiling, self.span)
-        parallel_for(kernel, tiles.shape[1])
+        arguments = pixels, tiles.numpy(), matrix, bias, tiling, self.span
+        if (threads := share_with_numba()) > 1:
+            transform_in_parallel(*arguments, threads)
+        else:
+            transform_tiles(*arguments, 0, tiles.shape[1])
 
     def _blocks(
         self, batch: torch.Tensor, result: torch.Tensor, padding: int

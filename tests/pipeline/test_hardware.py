@@ -35,7 +35,8 @@ def test_kernels_run_with_nowhere_to_cache_them(kernels, tmp_path):
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="one core has no threads to limit")
-def test_winograd_leaves_the_thread_limit_alone(tmp_path):
+@pytest.mark.parametrize("limit", ["1", "2"])
+def test_winograd_leaves_the_thread_limit_alone(tmp_path, limit):
     script = """
 import torch
 from rcnn.pipeline.hardware.winograd import WinogradConv
@@ -43,4 +44,7 @@ WinogradConv(torch.nn.Conv2d(64, 64, 3, padding=1))(torch.ones(9, 64, 16, 16)).s
 print(torch.get_num_threads())
 """
     file = write(tmp_path / "step.py", script)
-    assert call(tmp_path, f"{PYTHON} {file}", OMP_NUM_THREADS="1", NUMBA_NUM_THREADS="2") == "1\n"
+    assert (
+        call(tmp_path, f"{PYTHON} {file}", OMP_NUM_THREADS=limit, NUMBA_NUM_THREADS="5")
+        == f"{limit}\n"
+    )
