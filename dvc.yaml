@@ -35,6 +35,8 @@ stages:
     params:
     - data
     outs:
+    - artifacts/digests/prepare.ran:
+        persist: true
     - artifacts/prepare.json:
         persist: true
     - artifacts/carried/prepare:
@@ -48,11 +50,14 @@ stages:
   proposals:
     cmd: rcnn run proposals
     deps:
+    - artifacts/digests/prepare.ran
+    - artifacts/digests/prepare.json
     - artifacts/digests/proposals.json
-    - artifacts/prepare.json
     params:
     - proposals
     outs:
+    - artifacts/digests/proposals.ran:
+        persist: true
     - artifacts/proposals.json:
         persist: true
     - artifacts/carried/proposals:
@@ -60,13 +65,17 @@ stages:
   finetune:
     cmd: rcnn run finetune
     deps:
+    - artifacts/digests/proposals.ran
+    - artifacts/digests/prepare.json
+    - artifacts/digests/proposals.json
     - artifacts/digests/finetune.json
-    - artifacts/proposals.json
     params:
     - backbone
     - warp
     - finetune
     outs:
+    - artifacts/digests/finetune.ran:
+        persist: true
     - artifacts/finetune.json:
         persist: true
     - artifacts/carried/finetune:
@@ -77,11 +86,16 @@ stages:
   features:
     cmd: rcnn run features
     deps:
+    - artifacts/digests/finetune.ran
+    - artifacts/digests/prepare.json
+    - artifacts/digests/proposals.json
+    - artifacts/digests/finetune.json
     - artifacts/digests/features.json
-    - artifacts/finetune.json
     params:
     - features
     outs:
+    - artifacts/digests/features.ran:
+        persist: true
     - artifacts/features.json:
         persist: true
     - artifacts/carried/features:
@@ -91,13 +105,19 @@ stages:
   svm:
     cmd: rcnn run svm
     deps:
+    - artifacts/digests/features.ran
+    - artifacts/digests/prepare.json
+    - artifacts/digests/proposals.json
+    - artifacts/digests/finetune.json
+    - artifacts/digests/features.json
     - artifacts/digests/svm.json
-    - artifacts/features.json
     params:
     - svm
     - detect.scorer
     - evaluate.split
     outs:
+    - artifacts/digests/svm.ran:
+        persist: true
     - artifacts/svm.json:
         persist: true
     - artifacts/carried/svm:
@@ -108,12 +128,18 @@ stages:
   regression:
     cmd: rcnn run regression
     deps:
+    - artifacts/digests/features.ran
+    - artifacts/digests/prepare.json
+    - artifacts/digests/proposals.json
+    - artifacts/digests/finetune.json
+    - artifacts/digests/features.json
     - artifacts/digests/regression.json
-    - artifacts/features.json
     params:
     - regression
     - evaluate.split
     outs:
+    - artifacts/digests/regression.ran:
+        persist: true
     - artifacts/regression.json:
         persist: true
     - artifacts/carried/regression:
@@ -121,12 +147,20 @@ stages:
   detect:
     cmd: rcnn run detect
     deps:
+    - artifacts/digests/svm.ran
+    - artifacts/digests/regression.ran
+    - artifacts/digests/prepare.json
+    - artifacts/digests/proposals.json
+    - artifacts/digests/finetune.json
+    - artifacts/digests/features.json
+    - artifacts/digests/svm.json
+    - artifacts/digests/regression.json
     - artifacts/digests/detect.json
-    - artifacts/svm.json
-    - artifacts/regression.json
     params:
     - detect
     outs:
+    - artifacts/digests/detect.ran:
+        persist: true
     - artifacts/detect.json:
         persist: true
     - artifacts/carried/detect:
@@ -138,11 +172,20 @@ stages:
   evaluate:
     cmd: rcnn run evaluate
     deps:
+    - artifacts/digests/detect.ran
+    - artifacts/digests/prepare.json
+    - artifacts/digests/proposals.json
+    - artifacts/digests/finetune.json
+    - artifacts/digests/features.json
+    - artifacts/digests/svm.json
+    - artifacts/digests/regression.json
+    - artifacts/digests/detect.json
     - artifacts/digests/evaluate.json
-    - artifacts/detect.json
     params:
     - evaluate
     outs:
+    - artifacts/digests/evaluate.ran:
+        persist: true
     - artifacts/evaluate.json:
         persist: true
     - artifacts/carried/evaluate:
@@ -165,9 +208,19 @@ stages:
   report:
     cmd: rcnn run report
     deps:
+    - artifacts/digests/evaluate.ran
+    - artifacts/digests/prepare.json
+    - artifacts/digests/proposals.json
+    - artifacts/digests/finetune.json
+    - artifacts/digests/features.json
+    - artifacts/digests/svm.json
+    - artifacts/digests/regression.json
+    - artifacts/digests/detect.json
+    - artifacts/digests/evaluate.json
     - artifacts/digests/report.json
-    - artifacts/evaluate.json
     outs:
+    - artifacts/digests/report.ran:
+        persist: true
     - artifacts/report.json:
         persist: true
     - artifacts/carried/report:

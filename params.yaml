@@ -1,4 +1,6 @@
 # Every key is described in classic-rcnn's docs/parameters.md.
+method:
+  name: rcnn
 data:
   path: scenes
   train_split: null

@@ -1,8 +1,9 @@
 """Files that appear whole or not at all."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 IN_KEYS = False
@@ -39,6 +40,19 @@ def staged(files: Mapping[Path, Content]) -> Iterator[None]:
         for partial in partials.values():
             if partial.parent.is_dir():
                 partial.unlink(missing_ok=True)
+
+
+def move_aside(folder: Path, files: Iterable[Path]) -> Path:
+    """Move files below `folder` to the same places below a new `earlier-N` in it, and name that."""
+    aside = next(path for n in count(1) if not (path := folder / f"earlier-{n}").exists())
+    for file in files:
+        move(file, aside / file.relative_to(folder))
+    return aside
+
+
+def move(file: Path, place: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    file.replace(place)
 
 
 def as_bytes(content: Content) -> bytes | memoryview:

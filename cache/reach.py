@@ -38,6 +38,7 @@ class Reach:
             f"{module.name}:{name}": [each.reading.text for each in _statements(module, name)]
             for module, name in self.names
         }
+        self.outside = [name for name, module in self._tops.items() if module is None]
         self.digest = fingerprint(entries, texts, sorted(self._imports))
 
     def _modules(self, path: Dotted) -> Iterator[Module]:
@@ -79,7 +80,7 @@ class Reach:
             # A decorator of ours may enter the function in a table, by which it is then called.
             if any(self._is_keyed(module, d) for each in statements for d in each.decorators):
                 self._add(module, name)
-        for _, path in source.imports:
+        for path in source.runs:
             for imported, _ in self._keyed(path):
                 self._run(imported)
 

@@ -9,12 +9,18 @@ IN_KEYS = False  # It changes how results are cut into files, and never the resu
 
 PROPOSAL_IMAGES_A_SHARD = 16
 REGIONS_A_SHARD = 4096
+_MAPS_A_SHARD = 16
+MAP_SHARDS_IN_MEMORY = 64  # enough for the images that training shuffles at a time
 _MOST_IMAGES_A_SHARD = 32
 _TYPICAL_PROPOSALS = 2000
 
 
 def proposal_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
     return into_shards(samples, PROPOSAL_IMAGES_A_SHARD)
+
+
+def map_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+    return into_shards(samples, _MAPS_A_SHARD)
 
 
 def feature_shards(samples: Sequence[Sample], max_boxes: int | None) -> Iterator[list[Sample]]:

@@ -1,7 +1,8 @@
-"""How a shard holds the boxes and features of some images."""
+"""How a shard holds the boxes, features or maps of some images."""
 
 import numpy as np
 
+from ..pipeline.features.maps import FeatureMap
 from ..pipeline.features.quantised import Features
 from ..pipeline.hardware.compiling import compiled
 from .store import Artefact
@@ -33,12 +34,29 @@ def pack_features(ids: list[str], boxes: list[np.ndarray], features: list[Featur
 
 
 def unpack_features(shard: Artefact, index: int) -> tuple[np.ndarray, Features]:
-    """The boxes and features of one image of a shard."""
+    """The boxes, features or maps of one image of a shard."""
     arrays = shard.arrays
     rows = slice(*arrays["rows"][index : index + 2])
     codes = np.unpackbits(arrays["mask"][rows], axis=1, count=shard.meta["width"])
     _fill(codes.ravel(), arrays["values"][slice(*arrays["starts"][index : index + 2])])
     return arrays["boxes"][rows], Features(codes, arrays["scale"][rows], arrays["offset"][rows])
+
+
+def pack_maps(ids: list[str], maps: list[FeatureMap]) -> Artefact:
+    """Image i has `grids[i]` rows and columns of cells, which follow those of image i - 1."""
+    grids = np.array([(each.rows, each.columns) for each in maps])
+    cells = Features.join([each.cells for each in maps])
+    return Artefact(vars(cells) | {"grids": grids}, {"ids": ids})
+
+
+def unpack_maps(shard: Artefact) -> dict[str, FeatureMap]:
+    arrays = shard.arrays
+    cells, grids = Features(arrays["codes"], arrays["scale"], arrays["offset"]), arrays["grids"]
+    ends = np.cumsum(grids.prod(axis=1))
+    return {
+        id: FeatureMap(cells[end - rows * columns : end], rows, columns)
+        for id, (rows, columns), end in zip(shard.meta["ids"], grids.tolist(), ends)
+    }
 
 
 # Both loops avoid branches. Numpy's boolean indexing mispredicts on such masks, and is slower.

@@ -16,7 +16,7 @@ Dotted = tuple[str, ...]
 
 _ANNOTATIONS = ("annotation", "returns")
 _NO_MEANING = ("ctx", "kind", "type_comment")
-_SPEAKERS = ("log", "logger", "logging", "print")
+_TALK = re.compile(r"print|(log|logger|logging)\.(debug|info|warning|error|exception)")
 _DEFINING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -40,15 +40,17 @@ class Source:
     def __init__(self, file: Path | None, package: str) -> None:
         self.definitions: dict[str, list[Statement]] = defaultdict(list)
         self.imports: list[tuple[str, Dotted]] = []  # the name here or "*", and what it stands for
+        self.runs: list[Dotted] = []  # what importing it imports, so not that for type checkers
         self.effects: list[Statement] = []  # These do more than bind a name, so always count.
         self.in_keys = True
         try:
             tree = ast.parse(file.read_bytes() if file else "")
         except (SyntaxError, ValueError) as error:
             raise RcnnError(f"{file} is not valid Python: {error}") from None
-        for node in _top_level(tree.body):
+        for node, is_run in _top_level(tree.body):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                self.imports += _imported(node, package)
+                self.imports += (imported := _imported(node, package))
+                self.runs += [path for _, path in imported if is_run]
             elif (names := _defined(node)) == ["IN_KEYS"]:
                 self.in_keys = ast.unparse(node) != "IN_KEYS = False"
             elif names:
@@ -109,13 +111,15 @@ class _Reading:
                 self.names.add(dotted)
 
 
-def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+def _top_level(body: list[ast.stmt]) -> Iterator[tuple[ast.stmt, bool]]:
+    """Each statement, and whether it runs on import."""
     for node in body:
         test = ast.unparse(node.test) if isinstance(node, ast.If) else ""
         if isinstance(node, ast.If) and test.endswith("TYPE_CHECKING"):
-            yield from _top_level(node.body + node.orelse)
+            yield from ((each, False) for each in node.body)
+            yield from _top_level(node.orelse)
         elif test != "__name__ == '__main__'":
-            yield node
+            yield node, True
 
 
 def _defined(node: ast.stmt) -> list[str]:
@@ -169,5 +173,5 @@ def _is_talk(node: ast.AST) -> bool:
     if not isinstance(node, ast.Expr):
         return False
     if isinstance(node.value, ast.Call):
-        return next(iter(_dotted(node.value.func)), "") in _SPEAKERS
+        return bool(_TALK.fullmatch(".".join(_dotted(node.value.func))))
     return isinstance(node.value, ast.Constant)

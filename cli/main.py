@@ -22,7 +22,14 @@ app = typer.Typer(
 )
 for command in (
     *(workspace.demo, workspace.init, workspace.run, workspace.status, workspace.clean),
-    *(research.ablate, research.table, research.evaluate, research.units, speed.bench),
+    *(
+        research.ablate,
+        research.table,
+        research.lineage,
+        research.evaluate,
+        research.units,
+        speed.bench,
+    ),
     *(detection.detect, workspace.scenes, workspace.digests),
 ):
     app.command()(command)

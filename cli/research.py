@@ -15,7 +15,8 @@ def ablate(
         list[str] | None,
         Argument(
             metavar="[KEY=V1,V2,... | STUDY]...",
-            help="Studies: negatives (default), finetune, regression, nms, matching, context.",
+            help="Studies: negatives, finetune, regression, nms, matching, context, foreground, "
+            "anchors, imbalance. Default: the method's own.",
         ),
     ] = None,
     grid: Annotated[bool, Option("--grid", help="Every combination, not one at a time.")] = False,
@@ -61,6 +62,29 @@ def table(
     rows = [(r.name, percent(r.map), percent(r.paper[-1] if r.paper else None)) for r in study.rows]
     show_table(("layer", "mAP", f"paper ({study.paper_network})"), rows)
     for line in (*layer_notes(study), f"By class: {written / 'report.html'}"):
+        out.print(line)
+
+
+def lineage(
+    methods: Annotated[
+        list[str] | None,
+        Argument(metavar="[METHOD]...", help="rcnn, spp, fast, faster, yolo, focal. Default: all."),
+    ] = None,
+    folder: Folder = HERE,
+    device: Device = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Compare R-CNN and its successors on this workspace's data and backbone."""
+    from ..experiments import studies
+    from ..experiments.reports.lineage_page import lineage_notes, lineage_table
+
+    study, written = studies.lineage(
+        workspace_at(folder, device, workers, scheduler), methods or ()
+    )
+    header, *rows = lineage_table(study).texts()
+    show_table(header, rows)
+    for line in (*lineage_notes(study), f"Report: {written / 'report.html'}"):
         out.print(line)
 
 

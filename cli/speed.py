@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from ..experiments.benchmarks.timing import Result
 
 _NAMES = (
-    "search, features, finetune, mining, scoring, classes, cache, startup, precision. "
-    "Default: all but the last, which is slow."
+    "search, features, finetune, mining, scoring, classes, cache, startup, detector, precision. "
+    "Default: all but the last two, which are slow."
 )
 
 

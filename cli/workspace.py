@@ -36,7 +36,12 @@ def demo(
 
 def init(
     folder: NewFolder,
-    preset: Annotated[str, Option(help="paper, vgg16, quick or modern.")] = "paper",
+    preset: Annotated[
+        str,
+        Option(
+            help="R-CNN: paper, vgg16, quick, modern. Successors: spp, fast, faster, yolo, focal."
+        ),
+    ] = "paper",
     data: Annotated[
         str | None, Option(metavar="PATH", help="VOC, labelImg or COCO. Default: get VOC 2007.")
     ] = None,
@@ -77,8 +82,10 @@ def _show_scores(workspace: "Workspace") -> None:
     if scores.map is None:
         out.print(f"No mAP: {scores.why_unscored}. See results/detections.")
         return
+    plain = scores.map_no_regression
+    aside = "" if plain is None else f", or {plain:.1%} without box regression"
     out.print(
-        f"mAP {scores.map:.1%}, or {scores.map_no_regression:.1%} without box regression "
+        f"mAP {scores.map:.1%}{aside} "
         f"({scores.metric}, {len(scores.images)} images of {scores.split})"
     )
     for note in provenance(scores.images):

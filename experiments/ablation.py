@@ -16,6 +16,7 @@ from ..stages.engine.params_file import parse_value, split_setting
 from ..stages.engine.plugins import checked_plugins
 from ..stages.engine.run import Run
 from ..stages.evaluate import scored_truth
+from ..stages.params import Params
 from ..stages.results.reading import metric_of, read_detections
 from ..stages.results.records import Scores
 
@@ -26,7 +27,11 @@ STUDIES: dict[str, tuple[str, list[Any]]] = {
     "nms": ("detect.nms_iou", [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]),
     "matching": ("evaluate.match_iou", [0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]),
     "context": ("warp.context", [0, 8, 16, 24, 32]),
+    "foreground": ("regions.positive_iou", [0.3, 0.4, 0.5, 0.6, 0.7]),
+    "anchors": ("rpn.positive_iou", [0.5, 0.6, 0.7, 0.8]),
+    "imbalance": ("dense.imbalance", ["none", "sampling", "hard_mining", "focal"]),
 }
+_OWN_STUDIES = ("negatives", "foreground", "imbalance", "nms")
 SPLITS = ("validation", "test")
 # These change the question, not the detector: a looser match would always "win".
 _NEVER_CHOSEN = ("evaluate.", "data.")
@@ -65,10 +70,10 @@ class Study:
     runs: list[Run]
 
 
-def parse_axes(specs: Sequence[str]) -> Axes:
-    """From names of `STUDIES` and `key=v1,v2`. Nothing means the paper's study."""
+def parse_axes(specs: Sequence[str], params: Params) -> Axes:
+    """From names of `STUDIES` and `key=v1,v2`. Nothing means the method's own study."""
     axes: Axes = {}
-    for spec in specs or ["negatives"]:
+    for spec in specs or [next(name for name in _OWN_STUDIES if STUDIES[name][0] in params.keys)]:
         if spec in STUDIES:
             key, values = STUDIES[spec]
         elif "=" not in spec:
@@ -84,6 +89,8 @@ def run_study(base: Run, axes: Axes, *, grid: bool = False) -> Study:
     """Vary each key in turn or, with `grid`, all together. The base's own values always join in."""
     if "evaluate.split" in axes:
         raise RcnnError("evaluate.split cannot be varied: a study scores both splits anyway")
+    if "method.name" in axes:
+        raise RcnnError("method.name cannot be varied: `rcnn lineage` compares the methods")
     if base.params.finetune.iterations == 0 and "finetune.iterations" not in axes:
         for key in (key for key in axes if key.startswith("finetune.")):
             raise RcnnError(f"{key} has no effect while finetune.iterations is 0")
@@ -137,7 +144,7 @@ def _score(run: Run, base: Run) -> Score:
     change, spread, by_class = None, None, {}
     is_same_question = (list(now.ap), now.images) == (list(was.ap), was.images)
     if is_same_question and now.map is not None and was.map is not None:
-        mine, theirs = _resampled_aps(run), _resampled_aps(base)
+        mine, theirs = resampled_aps(run), resampled_aps(base)
         change, spread = now.map - was.map, interval(class_mean(mine) - class_mean(theirs))
         by_class = {
             name: (ap - before, interval(differences))
@@ -149,7 +156,9 @@ def _score(run: Run, base: Run) -> Score:
     return Score(len(now.images), now.map, now.map_no_regression, now.ap, change, spread, by_class)
 
 
-def _resampled_aps(run: Run) -> np.ndarray:
+def resampled_aps(run: Run) -> np.ndarray:
+    """Classes x resamples. Runs on the same images share the resamples, and so pair up."""
+
     def resample() -> np.ndarray:
         images = len(run.result(Scores).images)
         matches = Matches(read_detections(run), scored_truth(run))

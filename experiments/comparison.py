@@ -50,9 +50,10 @@ class _Details(Document):
     images: list[str]
     notes: Sequence[str] = ()
     map_no_regression: float | None
-    proposals: ProposalScores
+    proposals: ProposalScores | None
     mining: Sequence[list[float]] = ()
     finetune: Sequence[list[float | None]] = ()
+    training: Sequence[list[float]] = ()
     stages: dict[str, _StageCost]
     params: dict[str, dict[str, Any]]
     versions: dict[str, str]

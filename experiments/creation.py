@@ -15,6 +15,7 @@ from ..stages.engine.params_file import read_params, yaml_text
 from ..stages.engine.plugins import checked_plugins
 from ..stages.engine.publishing import CARRIED
 from ..stages.engine.workspace import Workspace
+from ..stages.graph import EVERY_STAGE
 from ..stages.params import Params
 from .presets import preset
 from .provenance import DEMO_IMAGES
@@ -75,7 +76,7 @@ def _anchored(changes: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 def _checked(folder: Path, params: Params, changes: Mapping[str, Any], *also: str) -> Params:
     """Refuse, before anything is written, a name that is wrong or a file that is in the way."""
-    manifests = (manifest_path(stage.name) for stage in graph(params))
+    manifests = map(manifest_path, {*EVERY_STAGE, *(stage.name for stage in graph(params))})
     ours = "params.yaml", "dvc.yaml", "results", CARRIED, DIGESTS, *manifests, *also
     for path in (folder / name for name in ours):
         if path.exists():
@@ -84,7 +85,8 @@ def _checked(folder: Path, params: Params, changes: Mapping[str, Any], *also: st
     if "backbone.name" in changes:
         from ..pipeline.features.backbones.catalogue import create_backbone
 
-        create_backbone(params.backbone.name, params.warp.size, params.backbone.options)
+        chosen, has_maps = params.backbone, "maps.size" in params.keys
+        create_backbone(chosen.name, params.warp.size, chosen.options, any_size=has_maps)
     return params
 
 
@@ -103,7 +105,7 @@ def _create(
 ) -> Workspace:
     ours = "params.yaml", "dvc.yaml", ".gitignore", ".dvcignore"
     new = [name for name in ours if not (folder / name).exists()]
-    write_atomically(folder / "params.yaml", _PARAMS_HEADER + yaml_text(params.model_dump()))
+    write_atomically(folder / "params.yaml", _PARAMS_HEADER + yaml_text(params.as_written()))
     workspace = open_workspace(folder)
     write_dvc_file(workspace, extra_stages)
     ignore_outputs(workspace, ignored)

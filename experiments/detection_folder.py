@@ -5,11 +5,10 @@ import logging
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ..cache.atomic import write_atomically
+from ..cache.atomic import move_aside, write_atomically
 from ..pipeline.errors import RcnnError
 
 RESULTS = "detections.json"
@@ -38,10 +37,7 @@ def earlier_files(folder: Path, drawings: Iterable[str]) -> list[Path]:
 @contextmanager
 def fresh_results(folder: Path, earlier: list[Path], results: dict[str, Any]) -> Iterator[None]:
     """Move `earlier` files to a folder of their own, and write `results` however the block ends."""
-    aside = next(path for n in count(1) if not (path := folder / f"earlier-{n}").exists())
-    for name in earlier:
-        (aside / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).replace(aside / name)
+    aside = move_aside(folder, (folder / name for name in earlier))
     try:
         yield
     finally:

@@ -29,6 +29,9 @@ _ROWS = {
     "62.2 79.4 78.1 73.1 64.2 35.6 66.8 67.2 70.4 71.1 66.0",
 }
 
+# mAP with VGG16, trained on VOC 2007 trainval alone, from each method's own paper.
+LINEAGE = {"rcnn": 0.660, "spp": 0.631, "fast": 0.669, "faster": 0.699}
+
 FINDINGS = {
     "svm.negative_iou": "The paper chose 0.3; 0.5 cost it 5 points of mAP, and 0 cost 4.",
     "warp.context": "In the paper, warping with 16 pixels of context won by 3 to 5 points.",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..pipeline.errors import RcnnError, listed
+from ..stages.engine.run import Run
 from ..stages.params import Params
 
 _QUICK = {
@@ -15,6 +16,9 @@ _QUICK = {
     "finetune.learning_rate": 0.005,
     "finetune.decay_every": 0.8,
 }
+
+_TRUNK = {"backbone.name": "vit_small_patch14_dinov2.lvd142m"}
+_TRAINED = _TRUNK | {"detect.nms_iou": 0.45}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
@@ -28,6 +32,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "features.layer": "pool5",
         "svm.c": 0.01,
     },
+    "spp": _TRUNK | {"method.name": "spp", "svm.c": 0.01},
+    **{name: _TRAINED | {"method.name": name} for name in ("fast", "faster", "yolo", "focal")},
 }
 
 
@@ -35,3 +41,8 @@ def preset(name: str, changes: Mapping[str, Any] | None = None) -> Params:
     if name not in PRESETS:
         raise RcnnError(f"{name} is not a preset; they are {listed(list(PRESETS))}")
     return Params().changed({**PRESETS[name], **(changes or {})})
+
+
+def require_classic(run: Run, what: str) -> None:
+    if (method := run.params.method.name) != "rcnn":
+        raise RcnnError(f"{what} is about R-CNN's warped regions, and this workspace is {method}")

@@ -21,7 +21,8 @@ class Page(Record):
 def build(run: Run) -> Page:
     sections = [stage.module.section(run) for stage in run.stages.values() if stage.has_section]
     truth, metric, match_iou = scored_truth(run), metric_of(run), run.params.evaluate.match_iou
-    name = f"{run.params.backbone.name} {run.params.features.layer}"
+    method, backbone = run.params.method.name, run.params.backbone.name
+    name = f"{backbone} {run.params.features.layer if method == 'rcnn' else method}"
     runs = assess({name: read_detections(run)}, {name: details(run)}, truth, metric, match_iou)
     notes = [*provenance(each.id for each in truth.samples), *dataset_of(run).notes]
     comparison = Comparison(

@@ -16,7 +16,10 @@ from ..stages.results.reading import split_of
 from ..stages.results.records import Network
 from .ablation import Study, parse_axes, run_study
 from .layer_study import LayerStudy, run_layer_study
+from .lineage import Lineage, run_lineage
+from .presets import require_classic
 from .reports.layer_page import layer_files
+from .reports.lineage_page import lineage_files
 from .reports.study_page import study_files
 
 
@@ -24,7 +27,7 @@ def ablate(
     workspace: Workspace, specs: Sequence[str] = (), *, grid: bool = False
 ) -> tuple[Study, Path]:
     """What `rcnn ablate` does. Returns the study and its folder."""
-    axes = parse_axes(specs)
+    axes = parse_axes(specs, workspace.run.params)
     with workspace.exclusive():
         study = run_study(workspace.run, axes, grid=grid)
         return study, _file(workspace, "+".join(list(axes)[:3]), study.runs, study_files(study))
@@ -32,16 +35,24 @@ def ablate(
 
 def table(workspace: Workspace) -> tuple[LayerStudy, Path]:
     """What `rcnn table` does. Returns the study and its folder."""
+    require_classic(workspace.run, "table")
     with workspace.exclusive():
         study = run_layer_study(workspace.run)
         return study, _file(workspace, "table", study.runs, layer_files(study))
 
 
+def lineage(workspace: Workspace, methods: Sequence[str] = ()) -> tuple[Lineage, Path]:
+    """What `rcnn lineage` does. Returns the study and its folder."""
+    with workspace.exclusive():
+        study = run_lineage(workspace.run, methods)
+        return study, _file(workspace, "lineage", study.runs, lineage_files(study))
+
+
 def _file(workspace: Workspace, name: str, runs: list[Run], files: Mapping[str, str]) -> Path:
     # The suffix keeps a study of other values, or on other data, from replacing this one.
     folder = workspace.studies / f"{name}-{fingerprint([r.key('evaluate') for r in runs])[:6]}"
-    stages = [stage.name for stage in runs[0].ancestry("evaluate")]
-    artefacts = {artefact for run in runs for stage in stages for artefact in run.artefacts(stage)}
+    stages = [(run, stage.name) for run in runs for stage in run.ancestry("evaluate")]
+    artefacts = {artefact for run, stage in stages for artefact in run.artefacts(stage)}
     manifest = Uses(artefacts=sorted(artefacts)).text()
     for file, content in {"manifest.json": manifest, **files}.items():
         write_atomically(folder / file, content)
@@ -52,6 +63,7 @@ def picture_units(
     workspace: Workspace, channels: Sequence[int], cell: tuple[int, int] | None = None
 ) -> list[Path]:
     """What `rcnn units` does. Returns the pictures' files."""
+    require_classic(workspace.run, "units")
     with workspace.exclusive():
         build([run := workspace.run], "features")
         grid, folder = (

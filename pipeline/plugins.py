@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -48,12 +49,17 @@ def load_plugin(name: str, options: Options, seam: Seam) -> Callable[..., Any]:
 def default_options(name: str, seam: Seam) -> dict[str, Any]:
     """The defaults that params.yaml can hold."""
     parameters = list(inspect.signature(_function(name)).parameters.values())[_ARGUMENTS[seam] :]
+    plain = [p for p in parameters if isinstance(p.default, int | float | str | None)]
     return {
-        p.name: p.default for p in parameters if isinstance(p.default, int | float | str | None)
+        p.name: p.default
+        for p in plain
+        if not isinstance(p.default, float) or math.isfinite(p.default)
     }
 
 
 def _function(name: str) -> Callable[..., Any]:
+    if not PLUGIN_NAME.fullmatch(name):  # Only such names are checked against a user's consent.
+        raise RcnnError(f"{name!r} is neither a choice of ours nor a plug-in's module:name")
     module, _, attribute = name.partition(":")
     try:
         function = getattr(importlib.import_module(module), attribute)

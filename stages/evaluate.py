@@ -12,7 +12,7 @@ from ..pipeline.evaluation.tables import csv_text
 from ..pipeline.evaluation.voc import GroundTruth, Matches
 from .engine.manifests import FORMAT
 from .engine.run import Run
-from .results.reading import dataset_of, metric_of, read_detections, read_proposals, split_of
+from .results.reading import dataset_of, metric_of, read_detections, read_scored_regions, split_of
 from .results.records import ProposalScores, Scores
 
 _RECALLS = np.arange(51) / 50
@@ -32,7 +32,11 @@ def build(run: Run) -> Scores:
     precision = class_mean(sampled_curves(regressed, regressed.outcomes(match_iou), _RECALLS))
     is_labelled = dataset_of(run).test_is_labelled or run.params.evaluate.split != "test"
     lack = "no object of theirs that counts" if is_labelled else "no annotations"
-    coverage_key = "coverage", run.key("proposals"), run.params.evaluate.split
+    proposer = run.key("proposals" if "proposals" in run.stages else "detect")
+    coverage_key = "coverage", proposer, run.params.evaluate.split
+    proposals = run.remembered(coverage_key, lambda: _proposal_scores(run, truth))
+    if proposals is None:  # With no regions, there are no boxes from before regression.
+        ap_plain[:] = np.nan
     return Scores(
         split=split.name,
         images=[sample.id for sample in split.scored],
@@ -43,21 +47,24 @@ def build(run: Run) -> Scores:
         ap_no_regression=_by_class(truth, ap_plain),
         why_unscored=f"{split.name} has {lack}",
         precision=list(map(defined, precision)),
-        proposals=run.remembered(coverage_key, lambda: _proposal_scores(run, truth)),
+        proposals=proposals,
     )
 
 
 def publish(run: Run) -> dict[str, str]:
     scores = run.result(Scores)
     summary = scores.model_dump(include={"map", "map_no_regression"})
+    proposals = scores.proposals and scores.proposals.model_dump(
+        include={"recall", "mabo", "boxes_per_image"}
+    )
     metrics = summary | {
         "metric": scores.metric,
         "ap": scores.ap,
-        "proposals": scores.proposals.model_dump(include={"recall", "mabo", "boxes_per_image"}),
+        "proposals": proposals,
     }
     if unscored := [name for name, value in scores.ap.items() if value is None]:
         metrics["unscored"] = {"classes": unscored, "reason": scores.why_unscored}
-    summary |= scores.proposals.model_dump(include={"recall", "mabo"})
+    summary |= {name: proposals[name] for name in ("recall", "mabo") if proposals}
     return {
         "metrics.json": json.dumps(metrics, indent=2, ensure_ascii=False) + "\n",
         # DVC gives each figure a column, so it gets none for each class.
@@ -84,7 +91,7 @@ def details(run: Run) -> dict[str, Any]:
         "images": scores.images,
         "classes": list(scores.ap),
         "map_no_regression": scores.map_no_regression,
-        "proposals": scores.proposals.model_dump(),
+        "proposals": scores.proposals and scores.proposals.model_dump(),
         **{key: value for record in records.values() for key, value in record.details.items()},
         "stages": {
             stage: {
@@ -94,14 +101,15 @@ def details(run: Run) -> dict[str, Any]:
             }
             for stage, record in records.items()
         },
-        "params": run.params.model_dump(),
+        "params": run.params.as_written(),
         "versions": library_versions(),
     }
 
 
-def _proposal_scores(run: Run, truth: GroundTruth) -> ProposalScores:
-    proposals = read_proposals(run)
-    coverage = Coverage(truth, [proposals[sample.id] for sample in truth.samples])
+def _proposal_scores(run: Run, truth: GroundTruth) -> ProposalScores | None:
+    if (regions := read_scored_regions(run)) is None:
+        return None
+    coverage = Coverage(truth, regions)
     return ProposalScores(
         recall=defined(coverage.recall()),
         mabo=defined(coverage.mabo()),

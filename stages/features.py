@@ -3,9 +3,7 @@
 torch is imported only where it is needed: a run whose shards are all there does without it.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,15 +18,14 @@ from ..cache.shards import pack_features, unpack_features
 from ..cache.store import Store
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.drawing import jpeg_bytes
-from ..pipeline.features.spec import PRECISIONS, NetworkSpec
+from ..pipeline.features.spec import NetworkSpec
 from ..pipeline.features.units import Unit, liveliest_units, top_regions
-from ..pipeline.hardware.cores import limit_threads
 from .engine import format1
-from .engine.devices import device_precision, devices_of
-from .engine.estimates import drain_with_estimate, packed_size
+from .engine.devices import fill_shards, shard_precision, task_device
+from .engine.estimates import packed_size
 from .engine.revisions import producer
 from .engine.run import Run
-from .engine.tasks import device_lock, release_resident, resident, run_tasks, worker_device
+from .engine.tasks import device_lock, resident, worker_device
 from .results.reading import (
     dataset_of,
     image_files,
@@ -48,8 +45,6 @@ if TYPE_CHECKING:
 _SHEET_ROWS, _SHEET_OBJECTS = 6, 2
 _UNITS = 4
 _IMAGES_FOR_UNITS = 500  # Reading all of a large cache would take as long as detection.
-
-log = logging.getLogger(__name__)
 
 
 class Shard(NamedTuple):
@@ -126,10 +121,7 @@ def cached_layers(run: Run) -> list[str]:
 
 
 def _plan(run: Run, version: int | str, layers: list[str]) -> tuple[str, list[Shard]]:
-    """The shards, and the one precision that they are all in.
-
-    For "auto", a complete set that another device made is as good as this device's own.
-    """
+    """The shards, and the one precision that they are all in."""
     spec, digest = run.result(Network).spec, run.result(Network).networks["finetune"]
     contents = list(_contents(run))
     keys = [fingerprint(version, spec, digest, *content) for content in contents]
@@ -146,9 +138,7 @@ def _plan(run: Run, version: int | str, layers: list[str]) -> tuple[str, list[Sh
     def is_complete(precision: str) -> bool:
         return all(run.store.has(shard.names["pool5"]) for shard in shards(precision))
 
-    precision = spec.precision
-    if precision == "auto":
-        precision = next(filter(is_complete, PRECISIONS), None) or device_precision(run)
+    precision = shard_precision(run, is_complete)
     return precision, shards(precision)
 
 
@@ -166,22 +156,11 @@ def _contents(run: Run) -> Iterator[tuple[list[ImageFile], list[np.ndarray]]]:
 def _extract(
     run: Run, code: Code, spec: NetworkSpec, layers: list[str], shards: list[Shard]
 ) -> None:
-    machine, total, devices = run.machine, _regions(shards), devices_of(run)
-    place = machine.scheduler or ", ".join(devices)
-    log.info("features: %d regions on %s, in %s", total, place, spec.precision)
-    device = None if machine.cluster else machine.device  # Each worker chooses its own.
-    network = StoredNetwork(run.store, spec, run.result(Network).weights, tuple(layers), device)
+    weights, device = run.result(Network).weights, task_device(run)
+    network = StoredNetwork(run.store, spec, weights, tuple(layers), device)
     tasks = [partial(extract_shard, network, shard, code) for shard in shards]
-    count = sum(len(shard.images) for shard in shards)
-    try:
-        with (
-            limit_threads(machine.cores),
-            closing(run_tasks(run, code, tasks, devices=devices)) as filled,
-        ):
-            steps = iter(machine.track(filled, count, "features"))
-            drain_with_estimate(run.store, "features", steps, total)
-    finally:
-        release_resident()
+    images = sum(len(shard.images) for shard in shards)
+    fill_shards(run, "features", code, tasks, images, _regions(shards), "regions")
 
 
 def _regions(shards: list[Shard]) -> int:

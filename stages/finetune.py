@@ -18,7 +18,8 @@ from ..pipeline.features.warped import load_network
 from ..pipeline.training.finetuning import Sampling, WindowClassification, window_pools
 from ..pipeline.training.labels import window_labels
 from ..pipeline.training.loop import Trainer
-from ..pipeline.training.sgd import Schedule
+from ..pipeline.training.sampling import PixelBank
+from ..pipeline.training.sgd import Sgd
 from .engine import format1
 from .engine.estimates import check_disk
 from .engine.revisions import producer
@@ -31,7 +32,7 @@ _CURVE = ("step", "loss", "held_out_loss", "held_out_accuracy")
 _BYTES_A_FEATURE = 0.3  # at the least: a bit of mask, and a byte for each that is not zero
 _BYTES_A_PIXEL = 4
 
-Settings = TypeVar("Settings", Schedule, Sampling)
+Settings = TypeVar("Settings", Sgd, Sampling)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Job:
 
     spec: NetworkSpec
     start: Weights
-    schedule: Schedule
+    schedule: Sgd
     sampling: Sampling
     classes: int
     images: list[ImageFile]
@@ -51,7 +52,9 @@ class Job:
 def fine_tune(job: Job, supervisor: Supervisor) -> tuple[Weights, Artefact]:
     """The backbone's weights, and the new head with the curve."""
     pools = window_pools([image.id for image in job.images], job.boxes, job.labels)
-    with supervisor.decoded(job.images) as bank:
+    with supervisor.scratch_file() as file:
+        pixels = supervisor.track((image.read() for image in job.images), len(job.images), "decode")
+        bank = PixelBank(pixels, file, supervisor.device)
         objective = WindowClassification(
             job.spec, job.start, job.classes, job.sampling, bank, pools
         )
@@ -122,7 +125,7 @@ def _fine_tuned(run: Run, spec: NetworkSpec, start: Weights, pool5_width: int) -
     store, dataset = run.store, dataset_of(run)
     classes, images = len(dataset.classes), image_files(run, dataset.train)
     windows = labelled_windows(run, dataset.train)
-    settings = settings_for(Schedule, run), settings_for(Sampling, run)
+    settings = settings_for(Sgd, run), settings_for(Sampling, run)
     job = Job(spec, start, *settings, classes, images, *windows)
     code, version = producer(run, fine_tune, spec.name)
     keys = [fingerprint(version, job)]

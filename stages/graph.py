@@ -1,7 +1,7 @@
 """The stages, with what each reads and writes. `rcnn run` and dvc.yaml both follow this."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from types import ModuleType
 
@@ -23,7 +23,7 @@ class Stage:
     needs: tuple[str, ...] = ()
     params: tuple[str, ...] = ()  # groups, or dotted keys
     files: tuple[str, ...] = ()  # parameters that name a file or folder to read
-    shares: str | None = None  # Runs that agree on this earlier stage are built in one pass.
+    shares: tuple[str, ...] = ()  # Runs that agree on these earlier stages are built in one pass.
     spreads_variants: bool = False  # It has no shards for a cluster, but is worth a worker.
     outputs: tuple[str, ...] = ()  # kept by DVC
     small_outputs: tuple[str, ...] = ()  # kept by git, as are the next two
@@ -32,17 +32,22 @@ class Stage:
     has_section: bool = False
     assets: tuple[str, ...] = ()  # patterns of files that count as its code, such as templates
     package: str = __name__.rpartition(".")[0]
+    file: str | None = None  # its module's name, where methods differ in how they do it
 
     @property
     def module(self) -> ModuleType:
-        return import_module(f"{self.package}.{self.name}")
+        return import_module(f"{self.package}.{self.file or self.name}")
 
     def entry(self, function: str) -> str:
-        return f"{self.package}.{self.name}:{function}"
+        return f"{self.package}.{self.file or self.name}:{function}"
 
     @property
     def publishes(self) -> bool:
-        return bool(self.outputs or self.small_outputs or self.metrics or self.plots)
+        return bool(self.results)
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return *self.outputs, *self.small_outputs, *self.metrics, *self.plots
 
 
 # From parameters to stages, in running order.
@@ -54,47 +59,48 @@ _PREPARE = Stage(
     files=("data.path",),
     outputs=("splits/train.txt", "splits/validation.txt", "splits/test.txt"),
 )
-_RCNN = (
-    Stage("proposals", ("prepare",), ("proposals",), files=("proposals.file",)),
-    Stage(
-        "finetune",
-        ("proposals",),
-        ("backbone", "warp", "finetune"),
-        files=("backbone.weights",),
-        spreads_variants=True,
-        plots={
-            "plots/finetune.csv": {
-                "x": "step",
-                "y": ["loss", "held_out_loss", "held_out_accuracy"],
-                "title": "Fine-tuning",
-            }
-        },
-    ),
-    Stage(
-        "features",
-        ("finetune",),
-        ("features",),
-        shares="finetune",
-        outputs=("warps.jpg",),
-        has_section=True,
-    ),
-    Stage(
-        "svm",
-        ("features",),
-        ("svm", "detect.scorer", "evaluate.split"),
-        shares="features",
-        spreads_variants=True,
-        plots={"plots/mining.csv": {"x": "images", "y": "negatives", "title": "Mined negatives"}},
-    ),
-    Stage("regression", ("features",), ("regression", "evaluate.split"), spreads_variants=True),
-    Stage(
-        "detect",
-        ("svm", "regression"),
-        ("detect",),
-        shares="features",
-        outputs=("detections", "model.safetensors"),
-    ),
+_PROPOSALS = Stage("proposals", ("prepare",), ("proposals",), files=("proposals.file",))
+_FINETUNE = Stage(
+    "finetune",
+    ("proposals",),
+    ("backbone", "warp", "finetune"),
+    files=("backbone.weights",),
+    spreads_variants=True,
+    plots={
+        "plots/finetune.csv": {
+            "x": "step",
+            "y": ["loss", "held_out_loss", "held_out_accuracy"],
+            "title": "Fine-tuning",
+        }
+    },
 )
+_FEATURES = Stage(
+    "features",
+    ("finetune",),
+    ("features",),
+    shares=("finetune",),
+    outputs=("warps.jpg",),
+    has_section=True,
+)
+_SVM = Stage(
+    "svm",
+    ("features",),
+    ("svm", "detect.scorer", "evaluate.split"),
+    shares=("features",),
+    spreads_variants=True,
+    plots={"plots/mining.csv": {"x": "images", "y": "negatives", "title": "Mined negatives"}},
+)
+_REGRESSION = Stage(
+    "regression", ("features",), ("regression", "evaluate.split"), spreads_variants=True
+)
+_DETECT = Stage(
+    "detect",
+    ("svm", "regression"),
+    ("detect",),
+    shares=("features",),
+    outputs=("detections", "model.safetensors"),
+)
+_MAPS = Stage("maps", ("prepare",), ("backbone", "maps"), files=("backbone.weights",))
 _EVALUATE = Stage(
     "evaluate",
     ("detect",),
@@ -113,6 +119,45 @@ _EVALUATE = Stage(
 )
 
 
+def _spp() -> tuple[Stage, ...]:
+    """R-CNN's own last stages, on features that are pooled from the maps."""
+    inputs = "proposals", "maps"
+    return (
+        _PROPOSALS,
+        _MAPS,
+        replace(_SVM, needs=inputs, shares=inputs, params=("svm", "evaluate.split")),
+        replace(_REGRESSION, needs=inputs),
+        replace(_DETECT, shares=inputs),
+    )
+
+
+def _trained(inputs: tuple[Stage, ...], *groups: str) -> tuple[Stage, ...]:
+    """Heads that learn from the maps by gradient descent."""
+    train = Stage(
+        "train",
+        tuple(stage.name for stage in inputs),
+        ("method", "train", *groups, "evaluate.split"),
+        spreads_variants=True,
+        plots={"plots/train.csv": {"x": "step", "y": "loss", "title": "Training"}},
+    )
+    detect = replace(_DETECT, needs=("train",), shares=("train",), file="detect_on_maps")
+    return *inputs, train, detect
+
+
+_DETECTORS = {
+    "rcnn": (_PROPOSALS, _FINETUNE, _FEATURES, _SVM, _REGRESSION, _DETECT),
+    "spp": _spp(),
+    "fast": _trained((_PROPOSALS, _MAPS), "regions"),
+    "faster": _trained((_MAPS,), "regions", "rpn"),
+    "yolo": _trained((_MAPS,)),
+    "focal": _trained((_MAPS,), "dense"),
+}
+
+
+# A workspace may hold the files of a method that it has since left.
+EVERY_STAGE = {stage.name: stage for stages in _DETECTORS.values() for stage in stages}
+
+
 def stages_for(params: Params) -> tuple[Stage, ...]:
     """A detector's stages go between the dataset and its scores, and end in `detect`."""
-    return _PREPARE, *_RCNN, _EVALUATE
+    return _PREPARE, *_DETECTORS[params.method.name], _EVALUATE

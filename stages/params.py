@@ -4,7 +4,7 @@ import copy
 import difflib
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import reduce
+from functools import cache, reduce
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,8 +17,9 @@ from pydantic import (
     model_validator,
 )
 
-from ..pipeline.errors import RcnnError, raise_all
+from ..pipeline.errors import RcnnError, listed, raise_all
 from ..pipeline.features.spec import WarpMode
+from ..pipeline.heads.spec import Imbalance
 from ..pipeline.plugins import PLUGIN_NAME, Seam, is_plugin
 
 IN_KEYS = False  # The values are in the keys, so this file must hold only data and its checks.
@@ -29,6 +30,18 @@ PLUGIN_KEYS: dict[str, Seam] = {
     "backbone.name": "backbone",
     "detect.suppression": "suppression",
 }
+
+# The groups that each method reads, beside those that all do.
+_COMMON = ("method", "data", "backbone", "detect", "evaluate")
+_GROUPS = {
+    "rcnn": ("proposals", "warp", "finetune", "features", "svm", "regression"),
+    "spp": ("proposals", "maps", "svm", "regression"),
+    "fast": ("proposals", "maps", "train", "regions"),
+    "faster": ("maps", "train", "regions", "rpn"),
+    "yolo": ("maps", "train"),
+    "focal": ("maps", "train", "dense"),
+}
+METHODS = tuple(_GROUPS)
 
 
 def _or_plugin(*ours: str) -> AfterValidator:
@@ -54,6 +67,10 @@ Text = Annotated[str, Field(min_length=1)]
 
 class Group(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Method(Group):
+    name: Literal["rcnn", "spp", "fast", "faster", "yolo", "focal"] = "rcnn"
 
 
 class Data(Group):
@@ -114,6 +131,45 @@ class Features(Group):
     layer: Literal["pool5", "fc6", "fc7"] = "fc7"
 
 
+class Maps(Group):
+    size: Annotated[int, Field(ge=64, le=2048)] | None = None
+
+
+class Train(Group):
+    epochs: Count | None = None
+    batch_size: Count = 4
+    learning_rate: Positive = 0.0015
+    weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    width: Annotated[int, Field(ge=8, le=2048)] = 192
+    mirror: bool = True
+    seed: Natural = 0
+
+
+class Regions(Group):
+    positive_iou: PositiveFraction = 0.5
+    per_image: Annotated[int, Field(ge=4)] = 64
+    foreground_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25
+
+
+class Rpn(Group):
+    positive_iou: PositiveFraction = 0.7
+    negative_iou: PositiveFraction = 0.3
+    nms_iou: Fraction = 0.7
+    max_boxes: Count = 100
+
+    @model_validator(mode="after")
+    def _thresholds_are_in_order(self) -> Self:
+        if self.negative_iou > self.positive_iou:
+            raise ValueError("negative_iou should not be above positive_iou")
+        return self
+
+
+class Dense(Group):
+    imbalance: Imbalance = "focal"
+    gamma: Annotated[float, Field(ge=0)] = 2.0
+    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.25
+
+
 class Svm(Group):
     negative_iou: Fraction = 0.3
     c: Positive = 0.001
@@ -143,16 +199,30 @@ class Evaluate(Group):
 
 
 class Params(Group):
+    method: Method = Method()
     data: Data = Data()
     proposals: Proposals = Proposals()
     backbone: Backbone = Backbone()
     warp: Warp = Warp()
     finetune: Finetune = Finetune()
     features: Features = Features()
+    maps: Maps = Maps()
+    train: Train = Train()
+    regions: Regions = Regions()
+    rpn: Rpn = Rpn()
+    dense: Dense = Dense()
     svm: Svm = Svm()
     regression: Regression = Regression()
     detect: Detect = Detect()
     evaluate: Evaluate = Evaluate()
+
+    @model_validator(mode="after")
+    def _every_key_applies(self) -> Self:
+        groups = [(name, group) for name, group in self if name in self.model_fields_set]
+        given = [f"{name}.{key}" for name, group in groups for key in group.model_fields_set]
+        if strays := sorted(set(given) - set(self.keys)):
+            raise ValueError(f"{listed(strays)}: not read by the method {self.method.name}")
+        return self
 
     @model_validator(mode="after")
     def _softmax_has_its_head(self) -> Self:
@@ -165,7 +235,7 @@ class Params(Group):
 
     @model_validator(mode="after")
     def _options_have_a_plugin(self) -> Self:
-        for key in PLUGIN_KEYS:
+        for key in self.plugin_keys:
             if self.get(options_key(key)) and not is_plugin(name := self.get(key)):
                 raise ValueError(f"{options_key(key)} are for a plug-in, but {key} is {name}")
         return self
@@ -179,6 +249,19 @@ class Params(Group):
             raise_all([where + _describe(fault) for fault in error.errors()])
             raise
 
+    @property
+    def keys(self) -> list[str]:
+        """Those that apply to the method."""
+        return keys_of(self.method.name)
+
+    @property
+    def plugin_keys(self) -> dict[str, Seam]:
+        return {key: seam for key, seam in PLUGIN_KEYS.items() if key in self.keys}
+
+    def as_written(self) -> dict[str, dict[str, Any]]:
+        """What params.yaml holds."""
+        return _nested(self.flat(*self.keys))
+
     def get(self, key: str) -> Any:
         """The value of a dotted key."""
         if option := _option(key):
@@ -187,32 +270,33 @@ class Params(Group):
             return options[option[1]]
         if key not in KEYS:
             raise RcnnError(_unknown(key))
+        if key not in self.keys:
+            raise RcnnError(f"{key}: not read by the method {self.method.name}")
         return reduce(getattr, key.split("."), self)
 
     def flat(self, *prefixes: str) -> dict[str, Any]:
         """The values of the given groups and dotted keys, by dotted key."""
         return {
-            key: self.get(key) for key in KEYS if key in prefixes or key.split(".")[0] in prefixes
+            key: self.get(key)
+            for key in self.keys
+            if key in prefixes or key.split(".")[0] in prefixes
         }
 
     def changed(self, changes: Mapping[str, Any]) -> "Params":
-        """Another plug-in starts without the options of the last."""
-        flat = copy.deepcopy(self.flat(*KEYS))
-        for key in PLUGIN_KEYS.keys() & changes.keys():
+        """Another method drops the keys that it does not read; another plug-in, the options."""
+        method = changes.get("method.name")
+        flat = copy.deepcopy(self.flat(*keys_of(method if method in METHODS else self.method.name)))
+        for key in PLUGIN_KEYS.keys() & changes.keys() & flat.keys():
             if changes[key] != flat[key]:
                 flat[options_key(key)] = {}
         for key, value in changes.items():
             if option := _option(key):
-                flat[option[0]][option[1]] = value
-            elif key in flat:
+                flat.setdefault(option[0], {})[option[1]] = value
+            elif key in KEYS:
                 flat[key] = copy.deepcopy(value)
             else:
                 raise RcnnError(_unknown(key))
-        values = defaultdict(dict)
-        for key, value in flat.items():
-            group, name = key.split(".")
-            values[group][name] = value
-        return self.checked(dict(values))
+        return self.checked(_nested(flat))
 
 
 KEYS = [
@@ -220,6 +304,21 @@ KEYS = [
     for group, field in Params.model_fields.items()
     for name in type(field.default).model_fields
 ]
+
+
+@cache
+def keys_of(method: str) -> list[str]:
+    groups = *_COMMON, *_GROUPS[method]
+    keys = [key for key in KEYS if key.partition(".")[0] in groups]
+    return [key for key in keys if key != "detect.scorer" or method == "rcnn"]
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    values = defaultdict(dict)
+    for key, value in flat.items():
+        group, name = key.split(".")
+        values[group][name] = value
+    return dict(values)
 
 
 def options_key(plugin_key: str) -> str:

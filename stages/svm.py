@@ -9,7 +9,7 @@ from ..pipeline.evaluation.tables import csv_text
 from ..pipeline.features.regions import Regions
 from ..pipeline.heads.svm.mining import Round, SvmConfig, train_svms
 from .engine.run import Run
-from .results.reading import dataset_of, read_regions, split_of
+from .results.reading import dataset_of, layer_of, read_regions, split_of
 from .results.records import Classifiers, Network
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def publish(run: Run) -> dict[str, str]:
 
 def _mine(runs: list[Run]) -> list[Classifiers]:
     first = runs[0]
-    layer, classes = first.params.features.layer, len(dataset_of(first).classes)
+    layer, classes = layer_of(first), len(dataset_of(first).classes)
     configs = [
         SvmConfig({sample.id for sample in split_of(run).training}, **run.params.svm.model_dump())
         for run in runs

@@ -14,7 +14,7 @@ from rcnn.pipeline.boxes.detections import Detections
 from rcnn.pipeline.datasets.dataset import Sample
 from rcnn.pipeline.features.quantised import Features
 from rcnn.pipeline.features.regions import Regions
-from rcnn.pipeline.features.warped import quantise
+from rcnn.pipeline.features.rounding import quantise
 from rcnn.pipeline.sources import PARTS, ROOT
 
 corners = st.tuples(st.integers(0, 60), st.integers(0, 60), st.integers(1, 40), st.integers(1, 40))
@@ -135,4 +135,4 @@ def set_params(folder, changes):
     from rcnn.stages.engine.params_file import read_params, yaml_text
 
     file = folder / "params.yaml"
-    file.write_text(yaml_text(read_params(file).changed(changes).model_dump()))
+    file.write_text(yaml_text(read_params(file).changed(changes).as_written()))

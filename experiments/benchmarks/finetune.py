@@ -14,7 +14,7 @@ from ...pipeline.heads.softmax import Classifier
 from ...pipeline.training.finetuning import Sampling, WindowClassification
 from ...pipeline.training.loop import Trainer
 from ...pipeline.training.sampling import PixelBank, WindowPool
-from ...pipeline.training.sgd import Schedule
+from ...pipeline.training.sgd import Sgd
 from ...stages.engine.run import Run
 from ...stages.engine.workspace import Workspace
 from ...stages.finetune import labelled_windows, settings_for
@@ -42,7 +42,7 @@ def _contest(run: Run, images: int, batch_size: int) -> Result:
     samples, classes = dataset_of(run).train[:images], len(dataset_of(run).classes)
     pool = WindowPool(range(len(samples)), *labelled_windows(run, samples))
     pool.require_both_kinds()
-    schedule = replace(settings_for(Schedule, run), iterations=10 * _GPU_STEPS)
+    schedule = replace(settings_for(Sgd, run), iterations=10 * _GPU_STEPS)
     sampling = replace(settings_for(Sampling, run), batch_size=batch_size)
     (spec, weights), device = read_network(run), choose_device(run.machine.device)
     steps = _CPU_STEPS if device.type == "cpu" else _GPU_STEPS

@@ -1,5 +1,6 @@
 """A workspace's own data, built no further than a benchmark needs."""
 
+from ...pipeline.errors import RcnnError
 from ...stages.engine.building import build
 from ...stages.engine.run import Run
 from ...stages.engine.workspace import Workspace
@@ -12,10 +13,13 @@ def sizes(large: int) -> list[int]:
 
 def built(workspace: Workspace, stage: str, images: int, test_images: int = 1) -> Run:
     """The workspace's run if it has `stage`; else one on `images` images, without fine-tuning."""
+    if stage not in workspace.run.stages:
+        raise RcnnError(f"the method {workspace.run.params.method.name} has no stage {stage}")
     with workspace.exclusive():
         run = workspace.run
         if not run.is_whole(stage):
             subset = {"data.max_train_images": images, "data.max_test_images": test_images}
-            run = run.variant(subset | {"finetune.iterations": 0, "detect.scorer": "svm"})
+            untuned = {"finetune.iterations": 0, "detect.scorer": "svm"}
+            run = run.variant(subset | (untuned if "finetune" in run.stages else {}))
         build([run], stage, whole=run.stages)
     return run

@@ -40,7 +40,7 @@ def mining(workspace: Workspace, images: int) -> Iterator[Result]:
         own = cached[:count]
         turns = Turns([own] * TURNS, *solvers)
         ours, theirs = (_objective(scorer, own, layer, config) for scorer in turns.answers)
-        values = sum(each.features[layer].codes.size for each in own)
+        values = sum(len(each.boxes) * each.features[layer].width for each in own)
         yield turns.result(
             f"mining, one core, {sum(len(each.boxes) for each in own)} regions of {count} images",
             "cold LinearSVC fits",

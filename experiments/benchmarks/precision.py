@@ -8,7 +8,7 @@ import torch
 from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Sample
 from ...pipeline.detectors.candidates import DatasetCap
-from ...pipeline.detectors.heads import RegionHeads
+from ...pipeline.detectors.linear_heads import LinearHeads
 from ...pipeline.evaluation.intervals import interval, resamples
 from ...pipeline.evaluation.precision import average_precisions, class_mean
 from ...pipeline.evaluation.voc import GroundTruth, Matches
@@ -19,9 +19,9 @@ from ...pipeline.hardware.batching import batch_size
 from ...pipeline.hardware.devices import choose_device, true_float32
 from ...pipeline.heads.ridge import train_regressor
 from ...pipeline.heads.svm.mining import SvmConfig, train_svms
-from ...stages.detect import head_settings
 from ...stages.engine.run import Run
 from ...stages.engine.workspace import Workspace
+from ...stages.results.detecting import selection_of
 from ...stages.results.reading import (
     dataset_of,
     metric_of,
@@ -94,7 +94,7 @@ def _detections(run: Run, read: _Read, train: list[Sample], test: list[Sample]) 
     held, config = list(read(train)), SvmConfig({s.id for s in train}, **params.svm.model_dump())
     [(scorer, _)] = train_svms(lambda: held, layer, classes, [config], run.machine.cores)
     regressor, _ = train_regressor(held, len(held), classes, **params.regression.model_dump())
-    heads = RegionHeads(head_settings(run), scorer, regressor)
+    heads = LinearHeads(selection_of(run), layer, scorer, regressor)
     cap = DatasetCap(classes, params.detect.mean_per_image * len(test))
     for place, regions in enumerate(read(test)):
         sample, boxes, features, _ = regions.proposals_only()

@@ -6,6 +6,7 @@ from ...pipeline.errors import RcnnError, listed
 from ...stages.engine.workspace import Workspace
 from .cache import cache
 from .classes import classes
+from .detector import detector
 from .features import features
 from .finetune import finetune
 from .mining import mining
@@ -17,7 +18,7 @@ from .timing import Result
 
 _USUAL = search, features, finetune, mining, scoring, classes, cache, startup
 BENCHMARKS: dict[str, Callable[[Workspace, int], Iterator[Result]]] = {
-    each.__name__: each for each in (*_USUAL, precision)
+    each.__name__: each for each in (*_USUAL, detector, precision)
 }
 
 

@@ -57,6 +57,7 @@ def lines(
     y_label: str,
     *,
     markers: bool = False,
+    named: bool = False,
     log_x: bool = False,
     ticks: Sequence[str] = (),
     **limits: tuple[float | None, float | None],
@@ -70,6 +71,12 @@ def lines(
             axes.plot(x, y, color=colour_of(colour), ls=style, lw=1.7, marker=marker, ms=4.5)
             if low is not None and high is not None:
                 axes.vlines(x, low, high, color=colour_of(colour), lw=4, alpha=0.3)
+            if named:  # beside its last point
+                end = np.ravel(x)[-1], y[-1]
+                axes.annotate(
+                    name, end, (6, -3), textcoords="offset points", color=colour_of(colour)
+                )
+                axes.margins(x=0.15)
         if ticks:
             axes.set_xticks(range(len(ticks)), ticks)
         axes.set(**limits)

@@ -133,7 +133,7 @@ def _proposals(runs: list[Assessment]) -> Iterator[Chart]:
         series = [
             Series(run.name, index, *run.details["proposals"][key])
             for index, run in enumerate(runs)
-            if run.details
+            if run.details.get("proposals")
         ]
         if series:
             title = f"Proposal recall by {'count, at IoU 0.5' if key == 'by_count' else 'IoU'}"
@@ -157,6 +157,9 @@ def _training(runs: list[Assessment]) -> Iterator[Chart]:
         for column, (title, unit) in enumerate(columns, start=1):
             series = [Series(name, i, curve[:, 0], curve[:, column]) for i, name, curve in tuned]
             yield lines(title, series, "step", unit or "accuracy", markers=True, ylim=(0, None))
+    if trained := of("training"):
+        series = [Series(name, i, curve[:, 0], curve[:, 1]) for i, name, curve in trained]
+        yield lines("Training loss", series, "step", "loss", ylim=(0, None))
 
 
 def _summed(rounds: np.ndarray, field: str) -> tuple[list[float], list[float]]:

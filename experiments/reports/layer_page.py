@@ -40,7 +40,7 @@ def layer_files(study: LayerStudy) -> dict[str, str]:
         "notes": notes,
         "metric": metric_of(study.runs[0]),
         "rows": [row._asdict() for row in study.rows],
-        "params": params.model_dump(),
+        "params": params.as_written(),
     }
     return table.files("results") | {
         "results.json": json.dumps(content, indent=1, ensure_ascii=False),

@@ -28,8 +28,9 @@ def study_notes(study: Study) -> list[str]:
     """What a reader must know before believing the figures."""
     first = study.runs[0]
     notes = [*provenance(each.id for each in dataset_of(first).test), *dataset_of(first).notes]
-    notes += dict.fromkeys(n for run in study.runs for n in run.result(Proposals).details["notes"])
-    if any(run.params.finetune.iterations for run in study.runs):
+    proposed = (run.result(Proposals) for run in study.runs if "proposals" in run.stages)
+    notes += dict.fromkeys(note for proposals in proposed for note in proposals.details["notes"])
+    if "finetune" in first.stages and any(run.params.finetune.iterations for run in study.runs):
         notes.append(
             "The network was fine-tuned on the whole training split, validation images included, "
             "so validation scores are optimistic and favour settings that fit those images."
@@ -48,7 +49,7 @@ def study_files(study: Study) -> dict[str, str]:
         "metric": metric_of(first),
         "notes": notes,
         "points": [asdict(point) for point in study.points],
-        "params": first.params.changed(study.baseline | {"evaluate.split": "test"}).model_dump(),
+        "params": first.params.changed(study.baseline | {"evaluate.split": "test"}).as_written(),
     }
     page = render(
         "study.html",

@@ -1,12 +1,25 @@
 """Each class's best regions of an image, and the cap on them across a dataset."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..boxes.detections import Detections
-from ..boxes.suppression import Suppression, top_k
+from ..boxes.suppression import Suppression, create_suppression, top_k
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """How any method's scored boxes become detections."""
+
+    max_per_image: int
+    nms_iou: float
+    suppression: str = "greedy"
+    suppression_options: dict[str, Any] = field(default_factory=dict)
+
+    def create_suppression(self) -> Suppression:
+        return create_suppression(self.suppression, self.nms_iou, self.suppression_options)
 
 
 class Survivors(NamedTuple):
@@ -15,6 +28,11 @@ class Survivors(NamedTuple):
     detections: Detections
     former_scores: np.ndarray  # of the detections: a soft rule lowers them
     candidate_scores: np.ndarray  # classes x candidates, kept or not
+
+
+class Found(NamedTuple):
+    plain: Survivors  # with the regions' own boxes
+    regressed: Survivors
 
 
 class Candidates:

@@ -14,6 +14,7 @@ from ..errors import RcnnError
 from ..images import ImageLike, as_image
 from .method import METHODS
 from .model import Model
+from .settings import Settings
 
 
 class Detection(NamedTuple):
@@ -30,13 +31,13 @@ class Detector:
     ) -> None:
         if model.kind not in METHODS:
             raise RcnnError(f"this release has no detector {model.kind!r}: upgrade classic-rcnn")
-        method, allowed = METHODS[model.kind], set(plugins)
-        if unnamed := [name for name in method.plugins(model.settings) if name not in allowed]:
+        settings, allowed = Settings.from_json(model.settings), set(plugins)
+        if unnamed := [name for name in settings.plugins if name not in allowed]:
             raise RcnnError(
                 f"the model needs code that it does not hold: {unnamed}. If you trust that code, "
                 "name it with --plugin, or from Python with plugins=[...]"
             )
-        self.model, self._method = model, method(model.settings, model.tensors, device)
+        self.model, self._method = model, METHODS[model.kind](settings, model.tensors, device)
 
     @classmethod
     def load(

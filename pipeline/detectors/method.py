@@ -1,18 +1,19 @@
 """What every kind of detector offers, and the kinds by name."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from ..boxes.detections import Detections
 from ..features.spec import Weights
+from .on_maps import MapDetector
 from .rcnn import Rcnn
+from .settings import Settings
+from .spp import SppNet
 
 
 class Method(Protocol):
-    def __init__(
-        self, settings: dict[str, Any], tensors: dict[str, Weights], device: str | None
-    ) -> None:
+    def __init__(self, settings: Settings, tensors: dict[str, Weights], device: str | None) -> None:
         """From the parts of a `Model`."""
         ...
 
@@ -20,10 +21,9 @@ class Method(Protocol):
         """Every detection, however weak. `proposals` take the place of its own regions."""
         ...
 
-    @staticmethod
-    def plugins(settings: dict[str, Any]) -> list[str]:
-        """The code that making it from these settings would import."""
-        ...
 
-
-METHODS: dict[str, type[Method]] = {"rcnn": Rcnn}
+METHODS: dict[str, type[Method]] = {
+    "rcnn": Rcnn,
+    "spp": SppNet,
+    **dict.fromkeys(("fast", "faster", "yolo", "focal"), MapDetector),
+}

@@ -1,15 +1,29 @@
 """An image's regions with their features: what training and detection take in."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ..datasets.dataset import Sample
 from .quantised import Features
 
+
+class FeatureRows(Protocol):
+    """A row for each region: `Features`, or something that computes them when asked."""
+
+    @property
+    def width(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Features: ...
+
+    def decode(self) -> np.ndarray: ...
+
+
 # From an image and at least one box to a row of features for each box, by layer.
-RegionFeatures = Callable[[np.ndarray, np.ndarray], dict[str, Features]]
+RegionFeatures = Callable[[np.ndarray, np.ndarray], Mapping[str, FeatureRows]]
 
 
 class Regions(NamedTuple):
@@ -17,7 +31,7 @@ class Regions(NamedTuple):
 
     sample: Sample
     boxes: np.ndarray
-    features: dict[str, Features]  # by layer
+    features: Mapping[str, FeatureRows]  # by layer
     objects: int
 
     def proposals_only(self) -> "Regions":

@@ -20,3 +20,13 @@ class NetworkSpec:
     mode: WarpMode
     precision: str
     options: dict[str, Any] = field(default_factory=dict)  # a plug-in's
+
+
+@dataclass(frozen=True)
+class MapSpec:
+    """With the weights, all that decides which map an image gets."""
+
+    name: str
+    size: int  # the longest side that an image is resized to
+    precision: str
+    options: dict[str, Any] = field(default_factory=dict)

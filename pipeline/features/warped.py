@@ -1,23 +1,22 @@
 """R-CNN's features: each region is warped, and has a pass of the network to itself."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import torch
 
-from ..errors import RcnnError
 from ..hardware.batching import batch_size, batches, chunk_size
 from ..hardware.devices import choose_device, choose_dtype, true_float32
 from ..hardware.threads import map_ahead
 from ..hardware.winograd import use_winograd
 from .backbones.backbone import Backbone
 from .backbones.catalogue import create_backbone
-from .quantised import LEVELS, Features
+from .quantised import Features
+from .rounding import Quantised, fetched, quantise
 from .spec import NetworkSpec, Weights
 from .warp import Warp, Windows, flat_pixels
 
-Quantised = Sequence[torch.Tensor]  # the fields of `Features`
 _Job = Callable[[], dict[str, Features]]
 
 
@@ -109,21 +108,4 @@ class WarpedFeatures:
         return {k: quantise(v) for k, v in self.backbone.derive(values, self.layers).items()}
 
     def _fetched(self, found: dict[str, Quantised]) -> dict[str, Features]:
-        features = {
-            layer: Features(*(field.numpy(force=True) for field in fields))
-            for layer, fields in found.items()
-        }
-        if not all(np.isfinite(rows.scale).all() for rows in features.values()):
-            raise RcnnError(
-                f"the features are not finite in {self.dtype}: check the weights, or set "
-                "backbone.precision=float32"
-            )
-        return features
-
-
-def quantise(values: torch.Tensor) -> Quantised:
-    """Done on the device, so that only a quarter of the bytes leave it."""
-    values = values.float()
-    offset = values.amin(dim=1).clamp(max=0)
-    scale = ((values.amax(dim=1) - offset) / LEVELS).clamp(min=1e-30)
-    return ((values - offset[:, None]) / scale[:, None]).round_().to(torch.uint8), scale, offset
+        return {layer: fetched(fields, self.dtype) for layer, fields in found.items()}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..features.quantised import Features
+from ..features.regions import FeatureRows
 
 _TARGET_NORM = 20
 _SAMPLED = 200  # images, and regions of each
@@ -17,7 +17,7 @@ class FeatureScale:
         self._chosen = iter(self._rng.permutation(images) < _SAMPLED)
         self._norms: list[np.ndarray] = []
 
-    def observe(self, features: Features) -> None:
+    def observe(self, features: FeatureRows) -> None:
         if next(self._chosen):
             values = features[self._rng.permutation(len(features))[:_SAMPLED]].decode()
             self._norms.append(np.linalg.norm(values, axis=1))

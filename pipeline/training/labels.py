@@ -6,7 +6,7 @@ from ..boxes.overlap import iou
 from ..datasets.dataset import Sample
 
 BACKGROUND, IGNORED = 0, -1
-_INSIDE_A_CROWD = 0.5
+INSIDE_A_CROWD = 0.5
 
 
 def class_overlaps(sample: Sample, regions: np.ndarray, classes: int) -> np.ndarray:
@@ -18,7 +18,7 @@ def in_crowd(sample: Sample, regions: np.ndarray, classes: int) -> np.ndarray:
     """Regions x classes: whether a region is mostly inside a crowd of that class, or covers it."""
     crowds = sample.boxes[sample.crowd]
     shares = np.maximum(iou(regions, crowds, of_first=True), 2 * iou(regions, crowds))
-    return _by_class(shares, sample.labels[sample.crowd], classes) >= _INSIDE_A_CROWD
+    return _by_class(shares, sample.labels[sample.crowd], classes) >= INSIDE_A_CROWD
 
 
 def window_labels(

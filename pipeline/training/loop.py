@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -14,11 +14,26 @@ from ..features.backbones.pretrained import as_arrays
 from ..features.spec import Weights
 from ..hardware.devices import choose_dtype, true_float32
 from ..hardware.winograd import use_winograd
-from .sgd import Schedule
 
 _CURVE_POINTS, _FEWEST_STEPS_A_POINT = 100, 50
 
-Tensors = tuple[torch.Tensor, ...]
+Tensors = tuple[Any, ...]  # each a tensor, or a record of them with a method `to(device)`
+
+
+class Schedule(Protocol):
+    """An optimiser, and its rate at each step."""
+
+    state: ClassVar[dict[str, str]]  # what it keeps for a parameter, by name in a checkpoint
+
+    @property
+    def iterations(self) -> int: ...
+
+    @property
+    def learning_rate(self) -> float: ...
+
+    def optimiser(self, model: nn.Module) -> torch.optim.Optimizer: ...
+
+    def set_rate(self, optimiser: torch.optim.Optimizer, step: int) -> None: ...
 
 
 class Objective(Protocol):
@@ -71,7 +86,8 @@ class Trainer:
             coming = None
             while self.step < total:
                 batch = coming.result() if coming else self.objective.batch(self.step)
-                if self.device.type != "cpu":  # A CPU has no idle cores to load on meanwhile.
+                # A CPU has no idle cores to load on meanwhile.
+                if self.device.type != "cpu" and self.step + 1 < total:
                     coming = loader.submit(self.objective.batch, self.step + 1)
                 self._losses.append(loss := self._update(batch))
                 self.step += 1
@@ -85,8 +101,9 @@ class Trainer:
         tensors = self.model.state_dict() | {"step": torch.tensor(self.step)}
         tensors |= {f"scaler.{k}": torch.tensor(v) for k, v in self._scaler.state_dict().items()}
         for name, parameter in self.model.named_parameters():
-            if (velocity := self.optimiser.state[parameter].get("momentum_buffer")) is not None:
-                tensors[f"momentum.{name}"] = velocity
+            for prefix, key in self.schedule.state.items():
+                if (value := self.optimiser.state[parameter].get(key)) is not None:
+                    tensors[f"{prefix}.{name}"] = value
         return as_arrays(tensors), {"curve": self.curve, "losses": self._losses}
 
     def resume(self, arrays: Weights, progress: dict[str, Any]) -> None:
@@ -98,9 +115,10 @@ class Trainer:
         saved = {k: tensors[f"scaler.{k}"].item() for k in scaler if f"scaler.{k}" in tensors}
         self._scaler.load_state_dict(scaler | saved)
         for name, parameter in self.model.named_parameters():
-            if (velocity := tensors.get(f"momentum.{name}")) is not None:
-                buffer = torch.empty_like(parameter).copy_(velocity)
-                self.optimiser.state[parameter]["momentum_buffer"] = buffer
+            for prefix, key in self.schedule.state.items():
+                if (value := tensors.get(f"{prefix}.{name}")) is not None:
+                    like = parameter if value.ndim else value.to(self.device)
+                    self.optimiser.state[parameter][key] = torch.empty_like(like).copy_(value)
 
     @true_float32()
     def _update(self, batch: Tensors) -> float:
@@ -133,6 +151,6 @@ class Trainer:
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise RcnnError(
-                f"the loss is {loss} at step {self.step}: lower finetune.learning_rate from "
+                f"the loss is {loss} at step {self.step}: lower the learning_rate from "
                 f"{self.schedule.learning_rate}, or set backbone.precision=float32"
             )

@@ -1,6 +1,7 @@
 """Stochastic gradient descent as Caffe ran it for the paper."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import nn
@@ -10,7 +11,9 @@ _BIAS_RATE_FACTOR = 2
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Sgd:
+    state: ClassVar[dict[str, str]] = {"momentum": "momentum_buffer"}
+
     iterations: int
     learning_rate: float
     head_rate_factor: float

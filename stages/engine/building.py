@@ -79,7 +79,7 @@ def _build_stage(stage: Stage, runs: Sequence[Run], with_shards: bool) -> bool:
     groups = defaultdict(list)
     for run in distinct.values():
         if not (run.is_whole if with_shards else run.is_built)(stage.name):
-            groups[run.key(stage.shares or stage.name)].append(run)
+            groups[tuple(map(run.key, stage.shares or [stage.name]))].append(run)
 
     began = time.perf_counter()
     cluster, waiting = runs[0].machine.cluster, sum(map(len, groups.values()))

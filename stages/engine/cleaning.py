@@ -31,7 +31,8 @@ def clean(workspace: Workspace, *, dry_run: bool = False, unfinished: bool = Fal
     store = Store(workspace.store.root)
     with workspace.exclusive():
         # Listed first: what another command writes from now on is no candidate.
-        ours = [n for n in store.names() if n.partition("/")[0] in ("run", *workspace.run.stages)]
+        owners = "run", *workspace.run.stages, *workspace.run.other_stages
+        ours = [name for name in store.names() if name.partition("/")[0] in owners]
         try:
             claims, expired = _other_claims(workspace)
             _require_known_uses(workspace)

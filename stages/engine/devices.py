@@ -1,20 +1,59 @@
 """The devices of a run, whether they are this machine's or a cluster's. Asking imports torch."""
 
-from ...cache.code import code_of
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from ...cache.code import Code, code_of
+from ...pipeline.features.spec import PRECISIONS
+from ...pipeline.hardware.cores import limit_threads
+from .estimates import drain_with_estimate
 from .run import Run
-from .tasks import run_tasks, worker_device
+from .tasks import Task, release_resident, run_tasks, worker_device
+
+log = logging.getLogger(__name__)
 
 
-def devices_of(run: Run) -> list[str]:
-    """This machine's. On a cluster there are none: each worker chooses its own."""
-    if run.machine.cluster:
-        return []
-    from ...pipeline.hardware.devices import every_device
-
-    return every_device(run.machine.device)
+def task_device(run: Run) -> str | None:
+    """The device to name in a task. On a cluster, each worker chooses its own."""
+    return None if run.machine.cluster else run.machine.device
 
 
-def device_precision(run: Run) -> str:
+def fill_shards(
+    run: Run,
+    stage: str,
+    code: Code,
+    tasks: Sequence[Task[tuple[int, int]]],
+    images: int,
+    total: int,
+    units: str,
+) -> None:
+    """Run a network's tasks on every device. They yield each image's `units` and bytes."""
+    machine, devices = run.machine, []
+    if not machine.cluster:
+        from ...pipeline.hardware.devices import every_device
+
+        devices = every_device(machine.device)
+    log.info("%s: %d %s on %s", stage, total, units, machine.scheduler or ", ".join(devices))
+    filled = run_tasks(run, code, tasks, devices=devices)
+    try:
+        with limit_threads(machine.cores), closing(filled):
+            drain_with_estimate(run.store, stage, iter(machine.track(filled, images, stage)), total)
+    finally:
+        release_resident()
+
+
+def shard_precision(run: Run, is_complete: Callable[[str], bool]) -> str:
+    """The one precision that all of a run's shards are in.
+
+    For "auto", a complete set that another device made is as good as this device's own.
+    """
+    if (precision := run.params.backbone.precision) != "auto":
+        return precision
+    return next(filter(is_complete, PRECISIONS), None) or _device_precision(run)
+
+
+def _device_precision(run: Run) -> str:
     """What "auto" comes to on the first device, or on any one worker."""
     if not run.machine.cluster:
         return _precision(run.machine.device)

@@ -1,7 +1,9 @@
 """dvc.yaml, generated from the graph, and the digests through which DVC sees data and code.
 
 DVC gets no path of the installation or the dataset. A first stage, which always runs, writes a
-digest of each later stage's code and files, and that stage depends on it.
+digest of each stage's own code, parameters and files. A stage depends on its own digest and on
+those of the stages that it rests on. It is put after them by markers that never change, because
+`dvc exp show` gives a wide column to every dependency that does.
 """
 
 import json
@@ -13,10 +15,12 @@ from ...cache.atomic import write_atomically
 from ...pipeline.errors import RcnnError
 from ...pipeline.sources import PARTS
 from ..graph import Stage
+from ..params import KEYS, Params
 from .ignoring import ignore_outputs
 from .manifests import manifest_path
 from .params_file import read_yaml, yaml_text
 from .publishing import CARRIED
+from .run import Run
 from .workspace import Workspace
 
 _HEADER = "# rcnn keeps its own stages here up to date, and leaves alone whatever you add.\n"
@@ -28,23 +32,17 @@ Entry = dict[str, Any]
 def write_digests(workspace: Workspace, stages: Iterable[str]) -> None:
     run = workspace.run
     for stage in stages:
-        causes = run.causes(stage)
-        digests = {"code": causes["code"], "publisher": run.publisher(stage).digest}
-        text = json.dumps(digests | causes["files"], indent=1).encode()
-        path = workspace.folder / DIGESTS / f"{stage}.json"
-        if not path.is_file() or path.read_bytes() != text:
-            write_atomically(path, text)
+        own = run.causes(stage) | {"publisher": run.publisher(stage).digest}
+        del own["stages"]
+        for name, text in ((_digests(stage), json.dumps(own, indent=1)), (_marker(stage), stage)):
+            path = workspace.folder / name
+            if not path.is_file() or path.read_bytes() != text.encode():
+                write_atomically(path, text)
     run.digests.save()
 
 
 def dvc_content(workspace: Workspace, extra_stages: dict[str, Entry]) -> dict[str, Any]:
-    stages = workspace.run.stages.values()
-    return {
-        "stages": extra_stages | _entries(workspace, extra_stages),
-        "plots": [
-            {f"results/{name}": view} for stage in stages for name, view in stage.plots.items()
-        ],
-    }
+    return {"stages": extra_stages | _entries(workspace, extra_stages), "plots": _plots(workspace)}
 
 
 def write_dvc_file(workspace: Workspace, extra_stages: dict[str, Entry]) -> None:
@@ -71,6 +69,7 @@ def _merge(workspace: Workspace, content: dict[str, Any]) -> bool:
     """Whether `content` had to change."""
     before = repr(content)
     stages = content["stages"] = content.get("stages") or {}
+    _drop_other_methods(workspace, content)
     for name, ours in _entries(workspace, stages).items():
         entry = stages[name] = stages.get(name) or {}
         _drop_format_1(workspace, entry)
@@ -84,6 +83,27 @@ def _merge(workspace: Workspace, content: dict[str, Any]) -> bool:
     return repr(content) != before
 
 
+def _drop_other_methods(workspace: Workspace, content: dict[str, Any]) -> None:
+    """After `method.name` has changed: its stages, their plots, and what refers to them."""
+    run, stages = workspace.run, content["stages"]
+    gone = [
+        name for name in run.other_stages if stages.get(name, {}).get("cmd") == f"rcnn run {name}"
+    ]
+    for name in gone:
+        del stages[name]
+    links = {link for name in gone for link in (_marker(name), _digests(name))}
+    plots = {f"results/{plot}" for name in gone for plot in run.other_stages[name].plots}
+    unread = {key for key in (*KEYS, *Params.model_fields) if not run.params.flat(key)}
+    for entry in (stages[name] for name in ("digests", *run.stages) if stages.get(name)):
+        for key, stale in (("deps", links), ("outs", links), ("params", unread)):
+            if items := entry.get(key):
+                items[:] = [item for item in items if _name(item) not in stale]
+    if gone:
+        views = [view for view in content.get("plots") or () if _name(view) not in plots]
+        present = set(map(_name, views))
+        content["plots"] = views + [v for v in _plots(workspace) if _name(v) not in present]
+
+
 def _drop_format_1(workspace: Workspace, entry: Entry) -> None:
     """Its stages listed the data and their source files, and let DVC delete their outputs."""
     deps = entry.get("deps") or []
@@ -91,7 +111,8 @@ def _drop_format_1(workspace: Workspace, entry: Entry) -> None:
         return
     run, root = workspace.run, PurePosixPath(marks[0]).parents[1]
     files = [run.path(key) for stage in run.stages.values() for key in stage.files]
-    inputs = {*files, run.image_folder}
+    manifests = (workspace.folder / manifest_path(stage) for stage in run.stages)
+    inputs = {*files, *manifests, run.image_folder}
     deps[:] = [
         dep
         for dep in deps
@@ -99,9 +120,22 @@ def _drop_format_1(workspace: Workspace, entry: Entry) -> None:
         and workspace.folder / dep.replace("\\${", "${") not in inputs
         and not any(PurePosixPath(dep).is_relative_to(root / part) for part in PARTS)
     ]
-    written = {_name(out) for stage in run.stages.values() for out in _entry(stage)["outs"]}
+    written = {_name(out) for stage in run.stages.values() for out in _entry(run, stage)["outs"]}
     for key in entry.keys() & {"outs", "metrics"}:
         entry[key][:] = [o for o in entry[key] if _name(o) not in (*written, "results/splits")]
+
+
+def _plots(workspace: Workspace) -> list[Entry]:
+    stages = workspace.run.stages.values()
+    return [{f"results/{name}": view} for stage in stages for name, view in stage.plots.items()]
+
+
+def _digests(stage: str) -> str:
+    return f"{DIGESTS}/{stage}.json"
+
+
+def _marker(stage: str) -> str:
+    return f"{DIGESTS}/{stage}.ran"
 
 
 def _entries(workspace: Workspace, present: dict[str, Entry]) -> dict[str, Entry]:
@@ -109,9 +143,11 @@ def _entries(workspace: Workspace, present: dict[str, Entry]) -> dict[str, Entry
         "cmd": "rcnn digests",
         "always_changed": True,
         "deps": list(_made_by_others(workspace, present)),
-        "outs": [_out(f"{DIGESTS}/{stage}.json") for stage in workspace.run.stages],
+        "outs": [_out(_digests(stage)) for stage in workspace.run.stages],
     }
-    entries = {"digests": digests} | {n: _entry(s) for n, s in workspace.run.stages.items()}
+    entries = {"digests": digests} | {
+        n: _entry(workspace.run, s) for n, s in workspace.run.stages.items()
+    }
     return {name: {k: v for k, v in entry.items() if v} for name, entry in entries.items()}
 
 
@@ -127,16 +163,17 @@ def _made_by_others(workspace: Workspace, present: dict[str, Entry]) -> Iterator
                     yield out
 
 
-def _entry(stage: Stage) -> Entry:
+def _entry(run: Run, stage: Stage) -> Entry:
     def results(names: Iterable[str], **options: bool) -> list[Entry]:
         return [_out(f"results/{name}", **options) for name in names]
 
-    manifests = [manifest_path(name).as_posix() for name in stage.needs]
+    digests = [_digests(each.name) for each in run.ancestry(stage.name)]
     return {
         "cmd": f"rcnn run {stage.name}",
-        "deps": [f"{DIGESTS}/{stage.name}.json", *manifests],
+        "deps": [*map(_marker, stage.needs), *digests],
         "params": list(stage.params),
         "outs": [
+            _out(_marker(stage.name)),
             _out(manifest_path(stage.name).as_posix()),
             _out((CARRIED / stage.name).as_posix()),
             *results(stage.outputs),

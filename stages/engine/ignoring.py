@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...cache.fingerprint import LENGTH
 from .manifests import manifest_path
-from .publishing import CARRIED
+from .publishing import CARRIED, DEVKIT_FILES
 from .workspace import LOCK, Workspace
 
 _KEY = "?" * LENGTH
@@ -15,6 +15,7 @@ _OURS = (
     f"/artifacts/*/*/{_KEY}.h5",
     f"/{CARRIED.as_posix()}/*",
     "/artifacts/digests/*.json",
+    "/artifacts/digests/*.ran",
     "/artifacts/users/owner.json",
     f"/artifacts/users/{_KEY}.json",
     f".{'?' * 32}.partial",
@@ -27,7 +28,7 @@ _OURS = (
     "__pycache__/",
 )
 # DVC must track this folder whole, as its files are named for the classes.
-_NOT_FOR_DVC = ("/results/detections/*", "!/results/detections/comp4_det_*.txt")
+_NOT_FOR_DVC = ("/results/detections/*", f"!/results/detections/{DEVKIT_FILES}")
 
 
 def ignore_outputs(workspace: Workspace, also: Iterable[str] = ()) -> None:

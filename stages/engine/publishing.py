@@ -4,11 +4,12 @@ results/ never mixes two runs. Before any file of a new run appears, every file 
 moves to results/outdated/, where it stays until its stage has published again.
 """
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...cache.atomic import PARTIAL, Content, as_bytes, staged
+from ...cache.atomic import PARTIAL, Content, as_bytes, move, move_aside, staged
 from ...cache.fingerprint import digest
 from ...cache.store import Store
 from ...pipeline.errors import RcnnError, listed
@@ -18,6 +19,9 @@ from .manifests import FORMAT, Causes, Manifest, manifest_path
 from .run import Run
 
 CARRIED = Path("artifacts", "carried")
+DEVKIT_FILES = "comp4_det_*.txt"  # ours, in the one output that is a folder
+
+log = logging.getLogger(__name__)
 
 
 class Publisher:
@@ -53,7 +57,7 @@ class Publisher:
 
     def outdated(self) -> list[Manifest]:
         """The manifests of results that are known to be another run's, in running order."""
-        found, networks = [], {}
+        found, networks = self._retired(), {}
         for stage in self._run.stages:
             with suppress(RcnnError):  # Its files are out of reach, so there is no telling.
                 if self._run.is_built(stage):
@@ -72,19 +76,46 @@ class Publisher:
         before = [manifest for stage in stages if (manifest := self.manifest(stage.name))]
         files = {path: content for stage in stale for path, content in self._files(stage)}
         with staged(files):
+            new = {path: digest(as_bytes(files[path])) for path in self.unknown() if path in files}
+            if unknown := [f for f in self.unknown() if self._run.digests(f) != new.get(f)]:
+                aside = move_aside(self._results, unknown)
+                log.warning(
+                    "Files that no manifest names were in the way, and are now in %s", aside
+                )
             # Last stage first, so that what is left at any moment is the start of one run.
             for manifest in reversed(self.outdated()):
                 for name in manifest.outputs:
                     if (self._results / name).is_file():
-                        (self._outdated / name).parent.mkdir(parents=True, exist_ok=True)
-                        (self._results / name).replace(self._outdated / name)
-        self._remove_replaced(stale, before, files.keys())
+                        move(self._results / name, self._outdated / name)
+        replaced = [stage.name for stage in stale]
+        if "detect" in replaced:  # From here on, nothing of another method's is wanted.
+            before += self._retired()
+            for name in filter(self.manifest, self._run.other_stages):
+                replaced.append(name)
+                (self._folder / manifest_path(name)).unlink()
+        self._remove_replaced(replaced, before, files.keys())
 
     def remove_leftovers(self) -> None:
         """The temporary files of a publication that was killed."""
         for folder in (self._results, self._carried.root):
             for file in folder.rglob(PARTIAL):
                 file.unlink()
+
+    def unknown(self) -> list[Path]:
+        """Files where ours belong, which no manifest names: a user's, or a forgotten run's."""
+        found = []
+        for stage in self._run.stages.values():
+            manifest = self.manifest(stage.name)
+            for name in stage.results:
+                if (place := self._results / name).is_dir():
+                    found += [] if manifest else sorted(place.glob(DEVKIT_FILES))
+                elif place.exists() and not (manifest and name in manifest.outputs):
+                    found.append(place)
+        return found
+
+    def _retired(self) -> list[Manifest]:
+        """The manifests that another method left."""
+        return list(filter(None, map(self.manifest, self._run.other_stages)))
 
     def _to_carry(self, stage: str) -> list[str]:
         return [self._run.name(stage), *self._run.record(stage).carried]
@@ -111,7 +142,7 @@ class Publisher:
         yield self._folder / manifest_path(name), manifest.text()
 
     def _remove_replaced(
-        self, stages: list[Stage], before: list[Manifest], written: Collection[Path]
+        self, stages: list[str], before: list[Manifest], written: Collection[Path]
     ) -> None:
         """Only files that a manifest of ours named, or that have an artefact's name."""
         for name in (name for manifest in before for name in manifest.outputs):
@@ -119,10 +150,10 @@ class Publisher:
         for folder in sorted((self._outdated, *self._outdated.glob("*/")), reverse=True):
             with suppress(OSError):  # It is not there, or not empty.
                 folder.rmdir()
-        owners = {stage.name for stage in stages}
         for name in self._carried.names():
-            if name.partition("/")[0] in owners and self._carried.path(name) not in written:
-                self._carried.path(name).unlink()
+            if name.partition("/")[0] in stages and self._carried.path(name) not in written:
+                self._run.store.has(name)  # What was pulled and never read moves to the store.
+                self._carried.path(name).unlink(missing_ok=True)
 
 
 def _differences(was: Causes, now: Causes) -> Iterator[str]:

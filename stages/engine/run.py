@@ -21,7 +21,7 @@ from ...pipeline.datasets.files import (
 from ...pipeline.errors import RcnnError
 from ...pipeline.plugins import is_plugin
 from ...pipeline.sources import ROOT
-from ..graph import Graph, Stage
+from ..graph import EVERY_STAGE, Graph, Stage
 from ..machine import Machine
 from ..params import PLUGIN_KEYS, Params
 from .record import Record
@@ -62,6 +62,11 @@ class Run:
     def stages(self) -> dict[str, Stage]:
         return {stage.name: stage for stage in self.graph(self.params)}
 
+    @cached_property
+    def other_stages(self) -> dict[str, Stage]:
+        """Those that only other methods have."""
+        return {name: stage for name, stage in EVERY_STAGE.items() if name not in self.stages}
+
     def ancestry(self, target: str) -> list[Stage]:
         """`target` and the stages that it rests on, in running order."""
         needed = {target}
@@ -74,7 +79,7 @@ class Run:
 
     def path(self, key: str) -> Path | None:
         """Where a parameter that names a file points."""
-        if (value := self.params.get(key)) is None:
+        if (value := self.params.flat(key).get(key)) is None:
             return None
         places = [folder / Path(value).expanduser() for folder in self.folders]
         return next(filter(Path.exists, places), places[0])
@@ -127,6 +132,10 @@ class Run:
         """Those that the stage's parameters name, by key."""
         own = self.params.flat(*self.stages[stage].params)
         return {key: own[key] for key in PLUGIN_KEYS if is_plugin(own.get(key))}
+
+    @property
+    def every_plugin(self) -> list[str]:
+        return [name for stage in self.stages for name in self.plugins(stage).values()]
 
     def code(self, stage: str) -> Code:
         """All that building the stage can run. The last stage gathers the others' sections."""

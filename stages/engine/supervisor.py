@@ -3,15 +3,12 @@
 import logging
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from typing import IO
 
 from ...cache.code import Code
-from ...cache.image_file import ImageFile
 from ...cache.store import Artefact
 from ...pipeline.hardware.devices import choose_device
 from ...pipeline.training.loop import Trainer
-from ...pipeline.training.sampling import PixelBank
 from .estimates import announce, check_disk
 from .run import Run
 
@@ -22,15 +19,12 @@ log = logging.getLogger(__name__)
 
 class Supervisor:
     def __init__(self, run: Run, stage: str, code: Code, checkpoint: str) -> None:
-        self._store, self._track = run.store, run.machine.track
+        self._store, self.track = run.store, run.machine.track
         self._stage, self._code, self._checkpoint = stage, code, checkpoint
         self.device = choose_device(run.machine.device)
 
-    @contextmanager
-    def decoded(self, images: Sequence[ImageFile]) -> Iterator[PixelBank]:
-        with tempfile.TemporaryFile(dir=self._store.root) as file:
-            pixels = self._track((image.read() for image in images), len(images), "decode")
-            yield PixelBank(pixels, file, self.device)
+    def scratch_file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self._store.root)
 
     def train(self, trainer: Trainer) -> None:
         """From the last checkpoint, if there is one, to the end."""
@@ -43,7 +37,7 @@ class Supervisor:
         check_disk(store, stage, 4 * size)
         first = trainer.step
         saved_at = stepped_at = time.monotonic()
-        for _ in self._track(trainer.steps(), total - first, stage):
+        for _ in self.track(trainer.steps(), total - first, stage):
             if trainer.step == first + 2:  # The first step also warms the device up.
                 announce(stage, 2 * size, (time.monotonic() - stepped_at) * (total - trainer.step))
             if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:

@@ -65,7 +65,7 @@ class Workspace:
                 self._publisher.publish([stage])
 
         with self.exclusive():
-            has_earlier_results = bool(self._publisher.outdated())
+            has_earlier_results = bool(self._publisher.outdated() or self._publisher.unknown())
             return build([self.run], last, after=publish)
 
     def manifest(self, stage: str) -> Manifest | None:
@@ -77,7 +77,8 @@ class Workspace:
 
     def manifest_files(self) -> list[Path]:
         """Those of the results and of the studies."""
-        ours = (self.folder / manifest_path(stage) for stage in self.run.stages)
+        stages = *self.run.stages, *self.run.other_stages
+        ours = (self.folder / manifest_path(stage) for stage in stages)
         return [*filter(Path.exists, ours), *self.studies.glob("*-??????/manifest.json")]
 
     def in_use(self) -> set[str]:

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ...cache.image_file import ImageFile
-from ...cache.shards import unpack_boxes, unpack_features
+from ...cache.shards import unpack_boxes, unpack_features, unpack_maps
 from ...cache.store import Store
 from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Dataset, Metric, Sample
 from ...pipeline.errors import RcnnError
+from ...pipeline.features.maps import FeatureMap
 from ...pipeline.features.regions import Regions
 from ...pipeline.features.spec import NetworkSpec, Weights
 from ..engine.run import Run
-from .records import Detected, FeatureIndex, Network, Prepared, Proposals
+from .records import Detected, FeatureIndex, Maps, Network, Prepared, Proposals
 
 
 class Split(NamedTuple):
@@ -77,6 +78,10 @@ class FeatureShard(NamedTuple):
     names: dict[str, str]  # by layer
     images: list[tuple[int, Sample, int]]  # the place in the shard, and `Regions.objects`
 
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for _, sample, _ in self.images]
+
     def read(self) -> Iterator[Regions]:
         shards = {layer: self.store.load(name) for layer, name in self.names.items()}
         for index, sample, objects in self.images:
@@ -85,9 +90,71 @@ class FeatureShard(NamedTuple):
             yield Regions(sample, next(iter(rows.values()))[0], features, objects)
 
 
+class MapShard(NamedTuple):
+    """Where some images' maps lie."""
+
+    store: Store
+    name: str
+    samples: list[Sample]
+
+    def read(self) -> Iterator[tuple[Sample, FeatureMap]]:
+        maps = unpack_maps(self.store.load(self.name))
+        return ((sample, maps[sample.id]) for sample in self.samples)
+
+
+class PooledShard(NamedTuple):
+    """Stands in for a `FeatureShard`, where features are pooled from maps."""
+
+    maps: MapShard
+    regions: list[tuple[np.ndarray, int]]  # each image's boxes, and `Regions.objects`
+
+    @property
+    def store(self) -> Store:
+        return self.maps.store
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self.maps.samples
+
+    def read(self) -> Iterator[Regions]:
+        from ...pipeline.features.pooled import PooledFeatures  # It brings torch.
+
+        for (sample, cells), (boxes, objects) in zip(self.maps.read(), self.regions):
+            pooled = PooledFeatures(cells, boxes, (sample.width, sample.height))
+            yield Regions(sample, boxes, {"pool5": pooled}, objects)
+
+
+def find_maps(run: Run, samples: Sequence[Sample]) -> Iterator[MapShard]:
+    wanted = {sample.id: sample for sample in samples}
+    for name, ids in run.result(Maps).index.items():
+        if own := [wanted[id] for id in ids if id in wanted]:
+            yield MapShard(run.store, name, own)
+
+
+def layer_of(run: Run) -> str:
+    """What the SVMs read."""
+    return run.params.features.layer if "features" in run.stages else "pool5"
+
+
 def find_features(
     run: Run, samples: Sequence[Sample], layers: Collection[str]
-) -> Iterator[FeatureShard]:
+) -> Iterator[FeatureShard | PooledShard]:
+    return _cached(run, samples, layers) if "features" in run.stages else _pooled(run, samples)
+
+
+def _pooled(run: Run, samples: Sequence[Sample]) -> Iterator[PooledShard]:
+    proposals, training = read_proposals(run), {sample.id for sample in dataset_of(run).train}
+    for shard in find_maps(run, samples):
+        regions = [
+            (training_regions(each, proposals[each.id]), len(each.gt_boxes))
+            if each.id in training
+            else (proposals[each.id], 0)
+            for each in shard.samples
+        ]
+        yield PooledShard(shard, regions)
+
+
+def _cached(run: Run, samples: Sequence[Sample], layers: Collection[str]) -> Iterator[FeatureShard]:
     wanted = {sample.id: sample for sample in samples}
     objects = {sample.id: len(sample.gt_boxes) for sample in dataset_of(run).train}
     for entry in run.result(FeatureIndex).index:
@@ -103,6 +170,18 @@ def read_regions(run: Run, samples: Sequence[Sample], layers: Collection[str]) -
     """Stream the cached rows of `samples`, in the dataset's order, holding one shard at a time."""
     for shard in find_features(run, samples, layers):
         yield from shard.read()
+
+
+def read_scored_regions(run: Run) -> list[np.ndarray] | None:
+    """The regions of each scored image: proposed, learned, or none for a one-stage method."""
+    detected, scored = run.result(Detected), split_of(run).scored
+    if "proposals" in run.stages:
+        regions = read_proposals(run)
+    elif detected.learned_regions:
+        regions = unpack_boxes(run.store.load(detected.learned_regions))
+    else:
+        return None
+    return [regions[sample.id] for sample in scored]
 
 
 def read_detections(run: Run, kind: str = "regressed") -> Detections:

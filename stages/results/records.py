@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from ...pipeline.datasets.dataset import Metric
-from ...pipeline.features.spec import NetworkSpec
+from ...pipeline.features.spec import MapSpec, NetworkSpec
+from ...pipeline.heads.spec import HeadSpec
 from ...pipeline.proposals.proposer import ProposerSpec
 from ..engine.record import Record
 
@@ -50,6 +51,21 @@ class FeatureIndex(Record):
     regions: int
 
 
+class Maps(Record):
+    stage: ClassVar[str] = "maps"
+
+    spec: MapSpec
+    weights: str  # the backbone's, by name in the store
+    index: dict[str, list[str]]  # the ids in each shard
+
+
+class Trained(Record):
+    stage: ClassVar[str] = "train"
+
+    weights: str  # the heads', by name in the store
+    heads: HeadSpec
+
+
 class Classifiers(Record):
     stage: ClassVar[str] = "svm"
 
@@ -69,6 +85,7 @@ class Detected(Record):
     stage: ClassVar[str] = "detect"
 
     boxes: str  # Their name. They lie apart, since even an idle command reads every record.
+    learned_regions: str | None = None  # their name, for a method that proposes its own
 
 
 class ProposalScores(BaseModel):
@@ -94,7 +111,7 @@ class Scores(Record):
     ap_no_regression: dict[str, float | None]
     why_unscored: str  # for the classes whose AP is undefined
     precision: list[float | None]
-    proposals: ProposalScores
+    proposals: ProposalScores | None  # A one-stage method has no regions.
 
 
 class Section(NamedTuple):

@@ -1,6 +1,7 @@
 """Which edits change the digest of a function's code, and which do not."""
 
 import os
+import py_compile
 import sys
 from itertools import count
 
@@ -58,6 +59,10 @@ def test_code_counts_however_it_is_reached(digest, main):
 def test_what_an_import_does_by_itself_counts(digest):
     main = "from .sub.helpers import helper\ndef entry(): return helper(1)"
     assert digest(main) != digest(main, init="import numpy\nnumpy.seterr(all='ignore')")
+    unused, effect = main.replace("helper(1)", "1"), HELPERS + "numpy.pi = 3"
+    assert digest(unused) != digest(unused, effect)
+    for_types = f"if TYPE_CHECKING:\n    {unused}"
+    assert digest(for_types) == digest(for_types, effect)
     assert digest("from a import f\nentry = f") != digest("from b import f\nentry = f")
 
 
@@ -83,6 +88,11 @@ def entry(x: int) -> int:
 """
     assert digest(plain) == digest(told, HELPERS.replace("return 1", "return 2"))
     assert digest(plain) != digest(plain.replace("x < 0", "x <= 0"))
+
+
+def test_a_variable_called_log_is_no_logger(digest):
+    main = "def entry(log):\n    log.clip(0, 1, out=log)"
+    assert digest(main) != digest(main.replace("1", "2"))
 
 
 def test_a_module_can_stay_out(digest):
@@ -119,6 +129,28 @@ def test_a_plugin_that_was_imported_before_its_edit_is_imported_again(plugin, tm
     edit(part, "1", "2")
     code_of(f"{name}:make", folders=(tmp_path,)).verify()
     assert load_plugin(f"{name}:make", {}, "backbone")() == 2
+
+
+def test_bytecode_that_missed_an_edit_is_not_run(plugin, tmp_path):
+    name, part = plugin
+    stat = part.stat()
+    py_compile.compile(part, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    edit(part, "1", "2")
+    os.utime(part, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    code_of(f"{name}:make", folders=(tmp_path,))
+    make_importable([tmp_path])
+    assert load_plugin(f"{name}:make", {}, "backbone")() == 2
+
+
+def test_a_module_from_a_folder_that_the_plugin_adds_is_refused(plugin, tmp_path):
+    name, part = plugin
+    part.rename(write(tmp_path / "lib" / part.name, ""))
+    edit(tmp_path / f"{name}.py", "from", f"import sys; sys.path.append(r'{tmp_path}/lib')\nfrom")
+    code = code_of(f"{name}:make", folders=(tmp_path,))
+    make_importable([tmp_path])
+    load_plugin(f"{name}:make", {}, "backbone")
+    with pytest.raises(RcnnError, match="_part: imported from a folder that was added"):
+        code.verify()
 
 
 def test_another_workspaces_plugin_of_the_same_name_is_never_used(plugin, tmp_path):

@@ -57,7 +57,7 @@ def test_mistakes_get_one_line_and_lose_nothing(copied, tiny, rcnn, tmp_path):
         (("demo", copied), "exists already"),
         (("scenes", copied), "not empty"),
         (("init", tmp_path / "new", "--data", "nowhere"), "nowhere does not exist"),
-        (("init", tmp_path / "new", *data, "--preset", "fast"), "fast is not a preset"),
+        (("init", tmp_path / "new", *data, "--preset", "fastest"), "fastest is not a preset"),
         (("init", tmp_path / "new", *data, "-S", "backbone.name=alexnot"), "alexnot"),
         (("init", tmp_path / "new", *data, "-S", "svm.c"), "should look like"),
         (("init", tmp_path / "new", *data, "-S", "svm.c=big"), "svm.c is 'big'"),

@@ -1,6 +1,7 @@
 """A user's own files are never deleted, overwritten, hidden from git or committed."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,28 @@ def test_a_run_removes_only_the_files_that_it_wrote(copied, update):
     update(copied, "report")
     assert [file.read_text() for file in mine] == ["mine"] * 4
     assert list(copied.glob("results/**/comp4_det_test_*")) == [mine[2]]
+
+
+def test_a_file_of_the_users_under_one_of_our_names_is_moved_and_not_replaced(fresh, update):
+    write((folder := fresh()) / "results/summary.json", "mine")
+    update(folder)
+    assert [file.read_text() for file in (folder / "results/earlier-1").iterdir()] == ["mine"]
+
+
+def test_results_that_have_lost_their_manifests_are_not_mixed_with_new_ones(copied, update):
+    shutil.rmtree(copied / "artifacts")
+    set_params(copied, {"evaluate.split": "validation"})
+    update(copied)
+    assert {file.name.split("_")[2] for file in copied.glob("results/detections/*")} == {"val"}
+    assert (copied / "results/earlier-1/report.html").exists()
+
+
+def test_pulled_weights_outlive_a_change_of_parameters(fresh, update):
+    update(folder := fresh({"finetune.iterations": 2}), "finetune")
+    shutil.rmtree(folder / "artifacts/finetune")  # as after `dvc pull`
+    for iterations, work in ((0, ["finetune"]), (2, [])):
+        set_params(folder, {"finetune.iterations": iterations})
+        assert update(folder, "finetune") == work
 
 
 def test_a_manifest_cannot_point_outside_the_results(copied, update):

@@ -12,9 +12,14 @@ from rcnn.experiments.benchmarks.timing import Turns
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline.features.warp import Warp, Windows, flat_pixels
 from support import outcome
+from torchvision.models import detection
 
 
-def test_every_benchmark_runs_and_leaves_the_results_alone(copied, finished, tiny, rcnn):
+def test_every_benchmark_runs_and_leaves_the_results_alone(
+    copied, finished, tiny, rcnn, monkeypatch
+):
+    quickest = [detection.fasterrcnn_mobilenet_v3_large_320_fpn]
+    monkeypatch.setattr("rcnn.experiments.benchmarks.detector._BASELINES", quickest)
     annotations = Path(tiny["data.path"], "Annotations")
     printed = json.loads(rcnn("bench", *BENCHMARKS, "--images", 2, "--json", "-C", copied).out)
     rows = {row["work"].partition(",")[0]: row for row in printed["results"]}

@@ -13,7 +13,7 @@ from rcnn.pipeline.training.finetuning import Sampling, WindowClassification
 from rcnn.pipeline.training.labels import window_labels
 from rcnn.pipeline.training.loop import Trainer
 from rcnn.pipeline.training.sampling import PixelBank, WindowPool
-from rcnn.pipeline.training.sgd import Schedule
+from rcnn.pipeline.training.sgd import Sgd
 from rcnn.stages.params import Params
 from support import picture, random_boxes, sample
 
@@ -43,7 +43,7 @@ def trainer():
         )
         objective = WindowClassification(spec, weights, 2, sampling, bank, (POOL, POOL))
         objective.model.backbone.net.drop_rate = 0.5  # Dropout must survive a resume too.
-        return Trainer(objective, part(Schedule, recipe), seed=0, device=CPU, precision=precision)
+        return Trainer(objective, part(Sgd, recipe), seed=0, device=CPU, precision=precision)
 
     with tempfile.TemporaryFile() as file:
         bank = PixelBank(IMAGES, file, CPU)
@@ -94,11 +94,9 @@ def test_each_groups_rate_and_decay(trainer):
 
 def test_the_schedule_is_the_papers_and_scales_to_a_short_run():
     expected = pytest.approx([1e-3, 1e-4, 1e-5, 1e-6])
+    assert [part(Sgd, PAPER).rate(step) for step in (19_999, 20_000, 40_000, 69_999)] == expected
     assert [
-        part(Schedule, PAPER).rate(step) for step in (19_999, 20_000, 40_000, 69_999)
-    ] == expected
-    assert [
-        part(Schedule, PAPER | {"iterations": 70}).rate(step) for step in (19, 20, 40, 69)
+        part(Sgd, PAPER | {"iterations": 70}).rate(step) for step in (19, 20, 40, 69)
     ] == expected
 
 
@@ -143,7 +141,7 @@ def test_the_loss_falls(trainer, precision):
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(trainer):
-    with pytest.raises(RcnnError, match=r"lower finetune\.learning_rate"):
+    with pytest.raises(RcnnError, match=r"lower the learning_rate from 1e\+30"):
         list(trainer(SHORT | {"learning_rate": 1e30}).steps())
 
 
@@ -163,7 +161,7 @@ def test_the_loop_trains_any_objective_on_the_sum_of_its_losses():
         def held_out(self, device):
             return [self.model.weight.item()]
 
-    schedule = part(Schedule, PAPER | {"iterations": 200, "learning_rate": 0.02, "decay_every": 1})
+    schedule = part(Sgd, PAPER | {"iterations": 200, "learning_rate": 0.02, "decay_every": 1})
     made = Trainer(Line(), schedule, seed=0, device=CPU, precision="float32")
     assert len(list(made.steps())) == 200
     assert [step for step, *_ in made.curve] == [50, 100, 150, 200]

@@ -5,8 +5,8 @@ from rcnn.pipeline import nms
 from rcnn.pipeline.boxes.coding import decode, encode
 from rcnn.pipeline.boxes.overlap import iou
 from rcnn.pipeline.boxes.suppression import create_suppression, top_k
-from rcnn.pipeline.detectors.candidates import Candidates, DatasetCap
-from rcnn.pipeline.detectors.heads import HeadSettings, RegionHeads
+from rcnn.pipeline.detectors.candidates import Candidates, DatasetCap, Selection
+from rcnn.pipeline.detectors.linear_heads import LinearHeads
 from rcnn.pipeline.features.quantised import Features
 from rcnn.pipeline.heads.ridge import Regressor, train_regressor
 from rcnn.pipeline.heads.scorer import Scorer
@@ -59,7 +59,7 @@ def test_a_one_pixel_object_gives_finite_weights():
 def test_a_huge_offset_gives_a_finite_box_inside_the_image(offset):
     regressor = Regressor(np.zeros((1, 4, 3), np.float32), np.full((1, 4), offset))
     scorer = Scorer(np.zeros((1, 3), np.float32), np.zeros(1, np.float32), np.ones(1, bool))
-    heads = RegionHeads(HeadSettings("pool5", 100, 0.3), scorer, regressor)
+    heads = LinearHeads(Selection(max_per_image=100, nms_iou=0.3), "pool5", scorer, regressor)
     found = heads(np.array([[10, 10, 30, 30]]), {"pool5": features(np.ones((1, 3)))}, (100, 50))
     [(x1, y1, x2, y2)] = found.regressed.detections.boxes
     assert 0 <= x1 < x2 <= 100

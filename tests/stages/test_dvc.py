@@ -64,7 +64,8 @@ def test_repro_experiments_metrics_and_plots(fresh, finished):
     header, *rows = csv.reader(call(folder, "dvc exp show --only-changed --csv").splitlines())
     loose = dict(zip(header, next(row for row in rows if row and row[0] == "loose")))
     assert (loose["svm.negative_iou"], float(loose["map"]) > 0) == ("0.5", True)
-    assert len(header) <= 12
+    assert [name for name in header if "/" in name] == ["artifacts/digests/svm.json"]
+    assert len(header) <= 10
 
 
 def test_a_colleague_clones_pulls_and_carries_on(fresh, tiny, tmp_path, rcnn):

@@ -27,6 +27,7 @@ from rcnn.pipeline.datasets.reading import open_source, read_dataset
 from rcnn.pipeline.sources import ROOT
 from rcnn.stages.engine.building import build
 from rcnn.stages.engine.params_file import yaml_text
+from rcnn.stages.params import METHODS, keys_of
 from safetensors.numpy import load
 from safetensors.torch import save_file
 from support import call, edit, install_copy, outcome, write
@@ -77,6 +78,10 @@ def random_network(name, folder):
     return names | {"features.layer": "pool5", "warp.size": 67, "proposals.max_boxes": 3}
 
 
+def successor(method):
+    return {"method.name": method, "maps.size": 128, "train.epochs": 2, "train.width": 16}
+
+
 @pytest.fixture(scope="module")
 def baseline(tiny, finished, tmp_path_factory):
     """By name: a package with its compiled kernels, a new workspace, and one that has run."""
@@ -88,6 +93,7 @@ def baseline(tiny, finished, tmp_path_factory):
         "imported": lambda: imported_inputs(Path(tiny["data.path"]), root),
         "alexnet": lambda: random_network("alexnet", root),
         "torchvision": lambda: random_network("shufflenet_v2_x0_5", root),
+        **{method: lambda method=method: successor(method) for method in METHODS[1:]},
         "plugins": lambda: {
             "proposals.method": "own:grid",
             "backbone.name": "own:network",
@@ -101,9 +107,13 @@ def baseline(tiny, finished, tmp_path_factory):
 
     @cache
     def make(name):
-        params = preset("quick", tiny | small | settings[name]())
+        changes = tiny | small | settings[name]()
+        keys = keys_of(changes.get("method.name", "rcnn"))
+        params = preset(
+            name if name in METHODS else "quick", {k: changes[k] for k in keys if k in changes}
+        )
         for state in ("new", "done"):
-            write(root / name / state / "params.yaml", yaml_text(params.model_dump()))
+            write(root / name / state / "params.yaml", yaml_text(params.as_written()))
         mutants.with_package(root / "site", mutants.update, target(name), root / name / "done")
         return root / "site", root / name / "new", root / name / "done"
 
@@ -138,11 +148,14 @@ def costly_files(folder):
 
 
 def test_every_file_in_a_key_has_an_edit(finished):
-    run = open_workspace(finished).run
-    codes = [code for stage in run.stages for code in (run.code(stage), run.publisher(stage))]
+    runs = [open_workspace(finished).run.variant({"method.name": name}) for name in METHODS]
+    codes = [
+        read(stage) for run in runs for stage in run.stages for read in (run.code, run.publisher)
+    ]
     files = {module.file for code in codes for module, _ in Reach(code.entries, ()).names}
     edited = {ROOT / file for edits in EDITS.values() for file in edits}
-    assert files - edited == {ROOT / "pipeline/datasets/source.py"}  # a protocol, with no code
+    only_types = "pipeline/datasets/source.py", "pipeline/heads/prediction.py"
+    assert files - edited == {ROOT / file for file in only_types}
     for edits in EDITS.values():
         for file, (old, _) in edits.items():
             assert old in (PLUGINS.get(Path(file).name) or (ROOT / file).read_text()), file
@@ -158,8 +171,12 @@ def test_an_edited_workspace_ends_as_a_fresh_one(copies, name, file):
     assert results(new) != before
 
 
-def test_all_the_code_that_a_stage_runs_is_in_its_key_or_says_that_it_is_not(fresh, monkeypatch):
+@pytest.mark.parametrize("method", METHODS)
+def test_all_the_code_that_a_stage_runs_is_in_its_key_or_says_that_it_is_not(
+    fresh, monkeypatch, method
+):
     run = open_workspace(fresh({"finetune.iterations": 2, "proposals.keep": "by_shape"})).run
+    run = run.variant({k: v for k, v in successor(method).items() if k in keys_of(method)})
     for stage in run.stages.values():
         called, module = set(), stage.module
 
@@ -223,7 +240,7 @@ def test_edits_to_readers_and_progress_rebuild_nothing_costly(copies):
     for file, old, new in (
         ("pipeline/datasets/voc.py", "20_000_000", "30_000_000"),
         ("stages/proposals.py", 'count, "proposals")', 'count, "searching")'),
-        ("stages/features.py", 'count, "features")', 'count, "warping")'),
+        ("stages/features.py", '"regions")', '"windows")'),
     ):
         edit(site / "rcnn" / file, old, new)
     assert "finetune" in mutants.with_package(site, mutants.update, "evaluate", done)[0]

@@ -5,7 +5,7 @@ import pytest
 from rcnn.pipeline import RcnnError
 from rcnn.stages.engine.params_file import parse_settings, read_params
 from rcnn.stages.graph import stages_for
-from rcnn.stages.params import KEYS, Params
+from rcnn.stages.params import KEYS, METHODS, Params
 from support import write
 
 
@@ -46,6 +46,8 @@ def test_parameter_files_as_people_save_them(tmp_path, content):
         ("proposals: {file: a.mat}", "go together"),
         ("proposals: {method: selectiv}", "'selectiv' should be selective, opencv, file or a plug"),
         ("backbone: {name: 'hf-hub:a/b'}", "should be a plain name or a plug-in's module:name"),
+        ("train: {epochs: 3}", "train.epochs: not read by the method rcnn"),
+        ("method: {name: faster}\nsvm: {c: 1}", "svm.c: not read by the method faster"),
         ("detect: {options: {sigma: 1}}", "detect.options are for a plug-in"),
     ],
 )
@@ -61,8 +63,8 @@ def test_typed_settings():
 
 
 def test_every_parameter_belongs_to_a_stage_and_is_documented():
-    assert {key for stage in stages_for(Params()) for key in Params().flat(*stage.params)} == set(
-        KEYS
-    )
+    for params in (Params().changed({"method.name": method}) for method in METHODS):
+        read = {key for stage in stages_for(params) for key in params.flat(*stage.params)}
+        assert read | {"method.name"} == set(params.keys)
     page = (Path(__file__).parents[2] / "docs/parameters.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in page] == []

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from rcnn.experiments import studies
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import Detector, RcnnError
 from rcnn.pipeline.boxes.suppression import create_suppression
+from rcnn.pipeline.detectors.model import Model
 from rcnn.stages import detect, proposals
 from rcnn.stages.machine import Machine
 from rcnn.stages.results.reading import dataset_of, read_detections, read_proposals
@@ -95,6 +97,14 @@ def test_a_model_file_imports_nothing_by_itself(fresh, update, key):
     with pytest.raises(RcnnError, match=f"{ALL[key]}.*--plugin"):
         Detector.load(folder / "results/model.safetensors", plugins=others)
     assert module not in sys.modules
+
+
+def test_a_model_file_cannot_name_a_bare_module(finished, folder):
+    sys.path.append(str(folder))
+    model = Model.load(finished / "results/model.safetensors")
+    with pytest.raises(RcnnError, match="neither a choice of ours nor a plug-in"):
+        Detector(replace(model, settings=model.settings | {"suppression": "soft_nms"}))
+    assert "soft_nms" not in sys.modules
 
 
 @pytest.mark.parametrize(

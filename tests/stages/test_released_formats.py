@@ -192,7 +192,7 @@ def test_a_revision_stands_only_while_its_outputs_are_the_releases(old, tmp_path
     stands = {
         name
         for entry, own in revisions.recorded().items()
-        if own["revision"] == RELEASED_REVISIONS[name := entry.partition(":")[2]]
+        if own["revision"] == RELEASED_REVISIONS.get(name := entry.partition(":")[2])
     }
     new = tmp_path / "new"
     shutil.copy(old / "params.yaml", write(new / "params.yaml", ""))

@@ -23,6 +23,7 @@ class Backbone(nn.Module):
     layers: tuple[str, ...] = ("pool5", "fc7")
     derived: tuple[str, ...] = ()  # the layers that follow from pool5 alone
     net: Any
+    side_multiple = 32  # of a whole image's sides, so that its map's cells are even
 
     def __init__(
         self,
@@ -45,6 +46,10 @@ class Backbone(nn.Module):
     def derive(self, pool5: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
         """Those of `layers` that are `derived`, from flat pool5 features."""
         return {}
+
+    def feature_maps(self, batch: torch.Tensor) -> list[torch.Tensor]:
+        """Of whole images of any size: N x channels x rows x columns each, the finest first."""
+        return [self._grid_and_top(batch)[0]]
 
     def shape(self, layer: str) -> tuple[int, ...]:
         """The shape of one region's features. Call it before moving to a device."""

@@ -10,8 +10,13 @@ from .from_torchvision import PREFIX, TorchvisionBackbone
 from .paper import SIZES, PaperBackbone
 
 
-def create_backbone(name: str, size: int | None = None, options: Options | None = None) -> Backbone:
-    """The network called `name`, for `size` x `size` input or its own size, without weights."""
+def create_backbone(
+    name: str, size: int | None = None, options: Options | None = None, *, any_size: bool = False
+) -> Backbone:
+    """The network called `name`, without weights.
+
+    Its input is `size` x `size`, or its own size, or with `any_size` whole images.
+    """
     if is_plugin(name):
         return PluginBackbone(name, size, options or {})
     if name in SIZES:
@@ -22,7 +27,7 @@ def create_backbone(name: str, size: int | None = None, options: Options | None 
         from .from_timm import TimmBackbone
 
         if timm.is_model(name):
-            return TimmBackbone(name, size)
+            return TimmBackbone(name, size, any_size=any_size)
     if name.removeprefix(PREFIX) in torchvision.models.list_models(torchvision.models):
         return TorchvisionBackbone(name, size)
     raise RcnnError(f"backbone.name: neither timm nor torchvision has a classifier {name!r}")

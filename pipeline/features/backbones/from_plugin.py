@@ -27,8 +27,8 @@ class PluginBackbone(Backbone):
 
     def _grid_and_top(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         grid = self.net(batch)
-        if not isinstance(grid, torch.Tensor) or grid.ndim != 4 or grid.shape[2] != grid.shape[3]:
-            raise RcnnError(f"the module of {self.name} must return N x channels x side x side")
+        if not isinstance(grid, torch.Tensor) or grid.ndim != 4:
+            raise RcnnError(f"the module of {self.name} must return N x channels x rows x columns")
         return grid, grid.mean((2, 3))
 
     def download(self) -> Mapping[str, torch.Tensor]:

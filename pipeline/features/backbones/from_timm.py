@@ -17,7 +17,7 @@ from .backbone import Backbone
 
 
 class TimmBackbone(Backbone):
-    def __init__(self, name: str, size: int | None) -> None:
+    def __init__(self, name: str, size: int | None, *, any_size: bool = False) -> None:
         try:
             config = timm.get_pretrained_cfg(name)
         except RuntimeError as error:
@@ -26,8 +26,23 @@ class TimmBackbone(Backbone):
         super().__init__(name, size or config.input_size[-1], config.mean, config.std)
         self.options: dict[str, Any] = {"num_classes": 0}
         if config.fixed_input_size:
-            self.options["img_size"] = self.size
-        self.net = timm.create_model(name, **self.options)
+            self.options |= {"dynamic_img_size": True} if any_size else {"img_size": self.size}
+        try:
+            self.net = timm.create_model(name, **self.options)
+        except TypeError:
+            raise RcnnError(f"{name} cannot take images of other sizes than its own") from None
+        if isinstance(self.net, VisionTransformer):
+            self.side_multiple = self.net.patch_embed.patch_size[0]
+
+    def feature_maps(self, batch: torch.Tensor) -> list[torch.Tensor]:
+        """The last layer knows best what a thing is, and an earlier one where it ends."""
+        net: Any = self.net
+        if not hasattr(net, "forward_intermediates"):
+            return super().feature_maps(batch)
+        blocks = len(net.blocks) if isinstance(net, VisionTransformer) else 0
+        indices = [2 * blocks // 3 - 1, blocks - 1] if blocks else 2
+        layers: Any = net.forward_intermediates
+        return layers(batch, indices=indices, norm=True, intermediates_only=True)
 
     def _grid_and_top(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if isinstance(self.net, GraphModule):

@@ -28,6 +28,9 @@ class PaperBackbone(Backbone):
         features = {"pool5": pool5} | self.derive(pool5.flatten(1), layers)
         return {layer: features[layer] for layer in layers}
 
+    def feature_maps(self, batch: torch.Tensor) -> list[torch.Tensor]:
+        return [self.net.features[:-1](batch)]  # The successors pool from the last convolution.
+
     def derive(self, pool5: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
         features = {}
         if "fc6" in layers or "fc7" in layers:

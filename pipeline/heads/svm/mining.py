@@ -68,7 +68,7 @@ def train_svms(
     for regions in read():
         features, sample = regions.features[layer], regions.sample
         if pool is None:
-            pool = RowPool(features, slots_in_use)
+            pool = RowPool(features[:0], slots_in_use)
             miners += [_Miner(config, classes, pool) for config in configs]
         for ids, scale in scales.items():
             if sample.id in ids:

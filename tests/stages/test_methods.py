@@ -1,0 +1,163 @@
+"""Every successor, through every interface."""
+
+import json
+import math
+import shutil
+from functools import cache
+
+import numpy as np
+import pytest
+from rcnn.cache.store import Store
+from rcnn.experiments import studies
+from rcnn.experiments.creation import init_workspace
+from rcnn.experiments.presets import PRESETS
+from rcnn.experiments.workspaces import open_workspace
+from rcnn.pipeline import Detector, RcnnError
+from rcnn.pipeline.features.trunk import Trunk
+from rcnn.stages.engine import supervisor
+from rcnn.stages.engine.cleaning import clean
+from rcnn.stages.engine.params_file import read_yaml
+from rcnn.stages.params import METHODS, keys_of
+from rcnn.stages.results.reading import dataset_of, read_detections
+from support import call, outcome, scored_map, set_params
+
+SUCCESSORS = METHODS[1:]
+SMALL = {"maps.size": 192, "train.epochs": 2, "train.width": 16, "detect.mean_per_image": 1000}
+
+
+@pytest.fixture(scope="module")
+def make(tiny):
+    def new(method, folder):
+        settings = {key: value for key, value in (tiny | SMALL).items() if key in keys_of(method)}
+        return init_workspace(folder, method, settings).folder
+
+    return new
+
+
+@pytest.fixture(scope="module")
+def ran(make, tmp_path_factory):
+    @cache
+    def of(method):
+        open_workspace(folder := make(method, tmp_path_factory.mktemp(method) / method)).update()
+        return folder
+
+    return of
+
+
+@pytest.fixture
+def copy(ran, tmp_path):
+    return lambda method: shutil.copytree(ran(method), tmp_path / method)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The images that go through the trunk."""
+    images, original = [], Trunk._map
+    monkeypatch.setattr(Trunk, "_map", lambda t, image: images.append(image) or original(t, image))
+    return images
+
+
+@pytest.mark.parametrize("method", SUCCESSORS)
+def test_it_runs_is_scored_and_gives_a_photograph_its_own_detections(ran, rcnn, tmp_path, method):
+    folder = ran(method)
+    assert "stale" not in rcnn("status", "-C", folder).out
+    assert f"mAP {scored_map(folder):.1%}" in rcnn("run", "-C", folder).out
+    [scored] = json.loads(rcnn("evaluate", folder, "--out", tmp_path, "--json").out)["runs"]
+    assert scored["map"] == pytest.approx(scored_map(folder))
+    has_regions = method not in ("yolo", "focal")
+    assert ("Proposal recall" in (folder / "results/report.html").read_text()) == has_regions
+
+    run, detector = open_workspace(folder).run, Detector.load(folder / "results/model.safetensors")
+    cached, sample = read_detections(run), dataset_of(run).test[0]
+    found = detector(run.image_folder / sample.file, threshold=-math.inf)
+    own = cached[cached.images == 0]
+    own = own[np.argsort(-own.scores, kind="stable")]
+    assert [each.score for each in found] == pytest.approx(own.scores, abs=1e-3)
+    assert np.allclose(found[0].box, own.boxes[0], atol=0.1)
+    if not has_regions:
+        with pytest.raises(RcnnError, match="takes no proposals"):
+            detector(run.image_folder / sample.file, proposals=[[0, 0, 9, 9]])
+
+
+@pytest.mark.parametrize(
+    ("method", "spec", "points"),
+    [
+        ("spp", "svm.negative_iou=0.1", 2),
+        ("fast", "regions.positive_iou=0.3", 2),
+        ("faster", "rpn.positive_iou=0.4", 2),
+        ("yolo", "nms", 7),
+        ("focal", "imbalance", 4),
+    ],
+)
+def test_its_own_thresholds_are_ablated_with_no_image_read_again(
+    copy, passes, method, spec, points
+):
+    study, _ = studies.ablate(open_workspace(copy(method)), [spec])
+    assert (len(study.points), passes) == (points, [])
+    assert len({read_detections(run).scores.tobytes() for run in study.runs[1::2]}) > 1
+
+
+def test_training_resumes_after_a_kill(make, ran, tmp_path, update, monkeypatch, caplog):
+    folder, save = make("faster", tmp_path / "killed"), Store.save
+
+    def die_at_step_3(store, name, artefact):
+        save(store, name, artefact)
+        if artefact.arrays.get("step") == 3:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(supervisor, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(Store, "save", die_at_step_3)
+        update(folder)
+    assert clean(open_workspace(folder)).files == []
+    with caplog.at_level("INFO", "rcnn"):
+        update(folder)
+    assert "resuming at step 3" in caplog.text
+    assert outcome(folder) == outcome(ran("faster"))
+
+
+def test_a_workspace_changes_its_method_and_dvc_follows(copy, ran, make, tmp_path, passes):
+    folder, expected = copy("spp"), ran("faster")
+    passes.clear()
+    set_params(folder, {"method.name": "faster", "detect.nms_iou": 0.45} | SMALL)
+    assert "maps: done" not in call(folder, "rcnn digests && dvc repro")
+    assert outcome(folder) == outcome(expected)
+    stages, fresh = (read_yaml(each / "dvc.yaml")["stages"] for each in (folder, expected))
+    assert {name: set(entry.get("deps", ())) for name, entry in stages.items()} == {
+        name: set(entry.get("deps", ())) for name, entry in fresh.items()
+    }
+    removed = {file.parts[-3] for file in clean(open_workspace(folder)).files}
+    assert removed >= {"proposals", "svm", "regression"}
+
+
+def test_the_lineage_shares_the_maps_and_has_each_methods_own_score(
+    copy, ran, rcnn, passes, monkeypatch
+):
+    folder, presets = copy("faster"), PRESETS
+    monkeypatch.setitem(presets, "focal", presets["focal"] | SMALL)
+    monkeypatch.setitem(presets, "modern", presets["modern"] | {"proposals.working_size": 100})
+    expected = [scored_map(ran(method)) for method in ("faster", "focal")]
+    passes.clear()
+    printed = rcnn("lineage", "focal", "rcnn", "faster", "-C", folder)
+    assert "rcnn has only 50 proposals" in printed.out
+    [study] = folder.glob("studies/lineage-*")
+    entries = json.loads((study / "results.json").read_text())["methods"]
+    assert [each["method"] for each in entries] == ["rcnn", "faster", "focal"]
+    assert [each["map"] for each in entries[1:]] == expected
+    assert len(passes) == 2 * (1 + 7)  # only to time them
+    assert ">focal<" in (study / "results.svg").read_text()
+    assert clean(open_workspace(folder)).files == []
+
+
+def test_what_does_not_apply_is_refused(ran, rcnn, tiny, tmp_path):
+    there, new = ("-C", ran("faster")), ("init", tmp_path / "new", "--data", tiny["data.path"])
+    for arguments, message in (
+        ((*new, "--preset", "faster", "-S", "svm.c=1"), "svm.c: not read by the method faster"),
+        (("ablate", "negatives", *there), "svm.negative_iou: not read by the method faster"),
+        (("ablate", "method.name=yolo", *there), "rcnn lineage"),
+        (("lineage", "ssd", *there), "the methods are rcnn, spp"),
+        (("table", *there), "this workspace is faster"),
+        (("units", 1, *there), "this workspace is faster"),
+    ):
+        printed = rcnn(*arguments)
+        assert (printed.code, message in printed.err) == (1, True)
