@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from ..experiments.benchmarks.timing import Result
 
 _NAMES = (
-    "search, features, finetune, mining, scoring, classes, cache, startup, detector, precision. "
-    "Default: all but the last two, which are slow."
+    "search, features, finetune, mining, scoring, classes, cache, startup: the default. "
+    "Slower, or for a successor: precision, detector, trunk, step, rival."
 )
 
 

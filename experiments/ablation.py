@@ -91,6 +91,8 @@ def run_study(base: Run, axes: Axes, *, grid: bool = False) -> Study:
         raise RcnnError("evaluate.split cannot be varied: a study scores both splits anyway")
     if "method.name" in axes:
         raise RcnnError("method.name cannot be varied: `rcnn lineage` compares the methods")
+    if "train.scope" in axes:
+        raise RcnnError("train.scope cannot be varied: `rcnn evaluate` compares two workspaces")
     if base.params.finetune.iterations == 0 and "finetune.iterations" not in axes:
         for key in (key for key in axes if key.startswith("finetune.")):
             raise RcnnError(f"{key} has no effect while finetune.iterations is 0")

@@ -1,36 +1,58 @@
-"""Detect objects in the scored images with heads that were trained on maps."""
+"""Detect objects in the scored images with the heads that the train stage made."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from ..cache.image_file import ImageFile
+from ..cache.sharding import map_shards
 from ..cache.shards import pack_boxes
 from ..cache.store import Store
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.detectors.candidates import Found, Selection
 from ..pipeline.detectors.map_heads import MapHeads
+from ..pipeline.features.spec import MapSpec, Weights
+from ..pipeline.features.trunk import Trunk
 from ..pipeline.hardware.threads import map_ahead
-from ..pipeline.heads.spec import HeadSpec
+from ..pipeline.heads.spec import TRUNK, HeadSpec
 from .engine.devices import task_device
 from .engine.run import Run
-from .engine.tasks import release_resident, resident, run_tasks, worker_device
+from .engine.tasks import device_lock, release_resident, resident, run_tasks, worker_device
 from .results.detecting import Gathered, code_for, published, selection_of
-from .results.reading import MapShard, find_maps, read_proposals, split_of
+from .results.reading import MapShard, find_maps, image_files, read_proposals, split_of
 from .results.records import Detected, Maps, Trained
 
 
 @dataclass(frozen=True)
-class _StoredHeads:
+class _StoredNetwork:
     store: Store
-    spec: HeadSpec
     weights: str
+    heads: HeadSpec
+    maps: MapSpec | None  # if the backbone was trained too
     device: str | None
 
-    def load(self) -> MapHeads:
-        weights = self.store.load(self.weights).arrays
-        return MapHeads(self.spec, weights, self.device or worker_device())
+    def tensors(self) -> dict[str, Weights]:
+        """As a model file groups them."""
+        arrays = self.store.load(self.weights).arrays
+        return {
+            "weights": {k.removeprefix(TRUNK): arrays[k] for k in arrays if k.startswith(TRUNK)},
+            "heads": {k: arrays[k] for k in arrays if not k.startswith(TRUNK)},
+        }
+
+    def load(self) -> tuple[Trunk | None, MapHeads]:
+        tensors, device = self.tensors(), self.device or worker_device()
+        trunk = self.maps and Trunk(self.maps, tensors["weights"], device, raw=self.heads.has_fc6)
+        return trunk, MapHeads(self.heads, tensors["heads"], device)
+
+
+class _Images(NamedTuple):
+    """Stands in for a `MapShard`. A trained backbone's maps are read once, and so not cached."""
+
+    files: list[ImageFile]
+    samples: list[Sample]
 
 
 def build(runs: Sequence[Run]) -> list[Detected]:
@@ -47,27 +69,41 @@ def build(runs: Sequence[Run]) -> list[Detected]:
 
 
 def publish(run: Run) -> dict[str, str | bytes]:
-    maps, trained, load = run.result(Maps), run.result(Trained), run.store.load
+    network = _stored(run)
+    tensors, spec = network.tensors(), network.maps
+    if spec is None:
+        maps = run.result(Maps)
+        tensors["weights"], spec = run.store.load(maps.weights).arrays, maps.spec
     return published(
         run,
         lambda samples: _detect([run], samples)[0][0].detections(),
-        {"weights": load(maps.weights).arrays, "heads": load(trained.weights).arrays},
-        maps=maps.spec,
-        heads=trained.heads,
+        tensors,
+        maps=spec,
+        heads=network.heads,
     )
+
+
+def _stored(run: Run) -> _StoredNetwork:
+    trained = run.result(Trained)
+    return _StoredNetwork(run.store, trained.weights, trained.heads, trained.maps, task_device(run))
+
+
+def _shards(run: Run, samples: list[Sample]) -> Iterable[MapShard | _Images]:
+    if "maps" in run.stages:
+        return find_maps(run, samples)
+    return (_Images(image_files(run, group), group) for group in map_shards(samples))
 
 
 def _detect(
     runs: Sequence[Run], samples: list[Sample]
 ) -> tuple[list[Gathered], dict[str, np.ndarray]]:
     """Each run's detections, and the images' learned regions by id."""
-    first, trained = runs[0], runs[0].result(Trained)
-    heads = _StoredHeads(first.store, trained.heads, trained.weights, task_device(first))
+    first, stored = runs[0], _stored(runs[0])
     proposals = read_proposals(first) if "proposals" in first.stages else {}
     selections = list(map(selection_of, runs))
     tasks = [
-        partial(_detect_in, shard, [proposals.get(s.id) for s in shard.samples], heads, selections)
-        for shard in find_maps(first, samples)
+        partial(_detect_in, shard, [proposals.get(s.id) for s in shard.samples], stored, selections)
+        for shard in _shards(first, samples)
     ]
     gathered, learned = [Gathered(run, samples) for run in runs], {}
     try:
@@ -83,15 +119,21 @@ def _detect(
 
 
 def _detect_in(
-    shard: MapShard,
+    shard: MapShard | _Images,
     proposals: list[np.ndarray | None],
-    stored: _StoredHeads,
+    stored: _StoredNetwork,
     selections: list[Selection],
 ) -> Iterator[tuple[str, np.ndarray | None, list[Found]]]:
-    heads = resident(stored, stored.load)
+    trunk, heads = resident(stored, stored.load)
+    if isinstance(shard, _Images):
+        assert trunk
+        with device_lock:  # A GPU's memory is reckoned for one task.
+            maps = list(trunk.stream(file.read() for file in shard.files))
+    else:
+        maps = [cells for _, cells in shard.read()]
     jobs = (
         [partial(heads.predict, cells, (sample.width, sample.height), given)]
-        for (sample, cells), given in zip(shard.read(), proposals)
+        for sample, cells, given in zip(shard.samples, maps, proposals)
     )
     for [predicted], sample, given in zip(map_ahead(jobs, heads.device), shard.samples, proposals):
         learned = predicted.plain[1] if predicted.plain and given is None else None

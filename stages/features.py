@@ -138,7 +138,7 @@ def _plan(run: Run, version: int | str, layers: list[str]) -> tuple[str, list[Sh
     def is_complete(precision: str) -> bool:
         return all(run.store.has(shard.names["pool5"]) for shard in shards(precision))
 
-    precision = shard_precision(run, is_complete)
+    precision = shard_precision(run, run.params.backbone.precision, is_complete)
     return precision, shards(precision)
 
 

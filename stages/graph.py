@@ -160,4 +160,16 @@ EVERY_STAGE = {stage.name: stage for stages in _DETECTORS.values() for stage in 
 
 def stages_for(params: Params) -> tuple[Stage, ...]:
     """A detector's stages go between the dataset and its scores, and end in `detect`."""
-    return _PREPARE, *_DETECTORS[params.method.name], _EVALUATE
+    stages = {stage.name: stage for stage in _DETECTORS[params.method.name]}
+    if "proposals" in stages and params.proposals.method == "rpn":
+        stages["proposals"] = replace(_PROPOSALS, file="learned_proposals")
+    if "train" in stages and params.train.scope == "network":
+        maps, train = stages.pop("maps"), stages["train"]
+        stages["train"] = replace(
+            train,
+            needs=("proposals",) if "proposals" in stages else maps.needs,
+            params=(*maps.params, *train.params),
+            files=maps.files,
+            file="train_end_to_end",
+        )
+    return _PREPARE, *stages.values(), _EVALUATE

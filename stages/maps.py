@@ -10,10 +10,11 @@ from ..cache.image_file import ImageFile
 from ..cache.sharding import map_shards
 from ..cache.shards import pack_maps
 from ..cache.store import Artefact, Store
+from ..pipeline.features.backbones.backbone import Backbone
 from ..pipeline.features.backbones.catalogue import create_backbone
 from ..pipeline.features.backbones.pretrained import pretrained_weights
 from ..pipeline.features.maps import size_for
-from ..pipeline.features.spec import MapSpec
+from ..pipeline.features.spec import MapSpec, Weights
 from ..pipeline.features.trunk import Trunk
 from .engine.devices import fill_shards, shard_precision, task_device
 from .engine.revisions import producer
@@ -50,14 +51,12 @@ def map_shard(
         yield 1, found.cells.codes.nbytes
     code.verify()
     shard = pack_maps([image.id for image in images], maps)
-    shard.meta["precision"] = stored.spec.precision
+    shard.meta["precision"] = trunk.precision
     stored.store.save(name, shard)
 
 
 def build(run: Run) -> Maps:
-    store, dataset, chosen = run.store, dataset_of(run), run.params.backbone
-    size = run.params.maps.size or size_for(dataset.train)
-    spec = MapSpec(chosen.name, size, chosen.precision, chosen.options)
+    store, dataset, spec = run.store, dataset_of(run), map_spec(run)
     weights = _stored_weights(run)
     code, version = producer(run, map_shard, spec.name)
     groups = [
@@ -68,7 +67,9 @@ def build(run: Run) -> Maps:
     def names(precision: str) -> list[str]:
         return [f"maps/cells/{fingerprint(key, precision)}" for key in keys]
 
-    precision = shard_precision(run, lambda each: all(map(store.has, names(each))))
+    precision = shard_precision(
+        run, spec.precision, lambda each: all(map(store.has, names(each))), spec.name
+    )
     shards = dict(zip(names(precision), groups))
     if missing := {name: images for name, images in shards.items() if not store.has(name)}:
         run.plan("maps", [weights, *shards])
@@ -85,12 +86,22 @@ def build(run: Run) -> Maps:
     )
 
 
-def _stored_weights(run: Run) -> str:
-    """The name of the pretrained tensors that a map needs."""
+def map_spec(run: Run) -> MapSpec:
+    chosen, size = run.params.backbone, run.params.maps.size or size_for(dataset_of(run).train)
+    return MapSpec(chosen.name, size, chosen.precision, chosen.options)
+
+
+def pretrained(run: Run, stage: str) -> tuple[Backbone, Weights]:
     chosen = run.params.backbone
     backbone = create_backbone(chosen.name, None, chosen.options, any_size=True)
     weights = pretrained_weights(backbone, run.path("backbone.weights"))
-    run.verify("maps")
+    run.verify(stage)
+    return backbone, weights
+
+
+def _stored_weights(run: Run) -> str:
+    """The name of the pretrained tensors that a map needs."""
+    backbone, weights = pretrained(run, "maps")
     weights = {name: weights[name] for name in backbone.tensors_for("pool5") if name in weights}
     if not run.store.has(name := f"maps/weights/{fingerprint(weights)}"):
         run.store.save(name, Artefact(weights))

@@ -42,6 +42,7 @@ _GROUPS = {
     "focal": ("maps", "train", "dense"),
 }
 METHODS = tuple(_GROUPS)
+_PRETRAINED_RATE_FACTOR = 0.02
 
 
 def _or_plugin(*ours: str) -> AfterValidator:
@@ -82,7 +83,7 @@ class Data(Group):
 
 
 class Proposals(Group):
-    method: Annotated[str, _or_plugin("selective", "opencv", "file")] = "selective"
+    method: Annotated[str, _or_plugin("selective", "opencv", "file", "rpn")] = "selective"
     max_boxes: Count | None = None
     keep: Literal["auto", "first", "by_shape"] = "auto"
     working_size: Annotated[int, Field(ge=32, le=4000)] = 500
@@ -94,7 +95,10 @@ class Proposals(Group):
 
     @model_validator(mode="after")
     def _file_goes_with_its_method(self) -> Self:
-        if {self.file is not None, self.layout is not None} != {self.method == "file"}:
+        if self.method == "rpn":
+            if self.file is None or self.layout is not None:
+                raise ValueError("method=rpn takes a model of `faster` as its file, and no layout")
+        elif {self.file is not None, self.layout is not None} != {self.method == "file"}:
             raise ValueError("method=file, file and layout go together: set all three or none")
         return self
 
@@ -102,7 +106,7 @@ class Proposals(Group):
 class Backbone(Group):
     name: Annotated[Text, _or_plugin()] = "alexnet"
     weights: Text | None = None
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
     options: Options = {}
 
 
@@ -136,13 +140,21 @@ class Maps(Group):
 
 
 class Train(Group):
+    scope: Literal["head", "network"] = "head"
     epochs: Count | None = None
     batch_size: Count = 4
     learning_rate: Positive = 0.0015
+    pretrained_rate_factor: Positive = _PRETRAINED_RATE_FACTOR
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
     width: Annotated[int, Field(ge=8, le=2048)] = 192
     mirror: bool = True
     seed: Natural = 0
+
+    @model_validator(mode="after")
+    def _pretrained_layers_train(self) -> Self:
+        if self.scope == "head" and self.pretrained_rate_factor != _PRETRAINED_RATE_FACTOR:
+            raise ValueError("pretrained_rate_factor has no effect unless scope is network")
+        return self
 
 
 class Regions(Group):
@@ -231,6 +243,12 @@ class Params(Group):
             raise ValueError(
                 "detect.scorer=softmax needs finetune.iterations above 0 and features.layer=fc7"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _integers_make_maps(self) -> Self:
+        if self.backbone.precision == "int8" and self.method.name == "rcnn":
+            raise ValueError("backbone.precision=int8 is not for the method rcnn")
         return self
 
     @model_validator(mode="after")

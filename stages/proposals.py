@@ -45,26 +45,33 @@ def search_shard(spec: ProposerSpec, images: list[ImageFile]) -> Artefact:
 
 
 def build(run: Run) -> Proposals:
-    settings, dataset, file = run.params.proposals, dataset_of(run), run.path("proposals.file")
+    settings, file = run.params.proposals, run.path("proposals.file")
     method = "selective" if file else settings.method  # It stands in for a file on new images.
     spec = ProposerSpec(
         method, settings.working_size, settings.min_side, settings.seed, settings.options
     )
-    groups = [*proposal_shards(dataset.train), *proposal_shards(dataset.test)]
-    shards = _import(run, file, groups) if file else _search(run, spec, groups)
+    groups = groups_of(run)
+    return kept(run, spec, _import(run, file, groups) if file else _search(run, spec, groups))
 
+
+def groups_of(run: Run) -> list[list[Sample]]:
+    return [*proposal_shards(dataset_of(run).train), *proposal_shards(dataset_of(run).test)]
+
+
+def kept(run: Run, spec: ProposerSpec, shards: Shards) -> Proposals:
     prior, selected, notes = _prior(run, shards), [], []
     if prior is not None:
         selected = _select(run, shards, prior)
         notes.append(
-            f"Each image keeps {settings.max_boxes} proposals, chosen to match the training "
-            "objects' shapes."
+            f"Each image keeps {run.params.proposals.max_boxes} proposals, chosen to match the "
+            "training objects' shapes."
         )
     return Proposals(
         shards=[*shards, *selected],
         kept=selected or list(shards),
         search=spec,
         shape_prior=prior,
+        tensors={},
         details={"notes": notes},
     )
 

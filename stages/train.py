@@ -1,10 +1,13 @@
 """Train a successor's heads on the cached maps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
+from ..cache.code import Code
 from ..cache.fingerprint import fingerprint
 from ..cache.sharding import MAP_SHARDS_IN_MEMORY
 from ..cache.shards import unpack_maps
@@ -16,8 +19,9 @@ from ..pipeline.features.backbones.pretrained import as_arrays
 from ..pipeline.features.maps import FeatureMap
 from ..pipeline.heads.spec import HeadSpec
 from ..pipeline.training.adamw import AdamW
-from ..pipeline.training.loop import Trainer
-from ..pipeline.training.on_maps import Batching, MapObjective, epochs_for
+from ..pipeline.training.batches import Batches, Batching, epochs_for
+from ..pipeline.training.loop import Objective, Trainer
+from ..pipeline.training.on_maps import MapObjective
 from .engine.revisions import producer
 from .engine.run import Run
 from .engine.supervisor import Supervisor
@@ -45,37 +49,29 @@ def train_heads(job: Job, store: Store, supervisor: Supervisor) -> Artefact:
     def read_map(id: str) -> FeatureMap:
         return unpacked(job.shards[id])[id]
 
-    network, seed = create_network(job.heads, job.batching.seed), job.batching.seed
-    objective = MapObjective(network, job.batching, job.samples, job.proposals, read_map)
-    schedule = AdamW(len(objective.batches), job.learning_rate, job.weight_decay)
-    trainer = Trainer(
-        objective, schedule, seed=seed, device=supervisor.device, precision=job.precision
-    )
-    supervisor.train(trainer)
-    meta = {"curve": trainer.curve, "precision": str(trainer.dtype)}
+    network = create_network(job.heads, job.batching.seed)
+    batches = Batches(job.batching, job.samples, job.proposals)
+    schedule = AdamW(len(batches), job.learning_rate, job.weight_decay)
+    meta = fit(MapObjective(network, batches, read_map), schedule, job, supervisor)
     return Artefact(as_arrays(network.state_dict()), meta)
 
 
+def fit(objective: Objective, schedule: AdamW, job: Job, supervisor: Supervisor) -> dict[str, Any]:
+    """Returns what there is to say of the training."""
+    seed, device = job.batching.seed, supervisor.device
+    trainer = Trainer(objective, schedule, seed=seed, device=device, precision=job.precision)
+    supervisor.train(trainer)
+    return {"curve": trainer.curve, "precision": str(trainer.dtype)}
+
+
 def build(run: Run) -> Trained:
-    store, samples = run.store, split_of(run).training
+    samples = split_of(run).training
     shards = {each.id: shard.name for shard in find_maps(run, samples) for each in shard.samples}
     _, first_map = next(next(find_maps(run, samples)).read())
-    job = _job(run, samples, shards, channels=first_map.cells.width)
+    job = job_of(run, head_spec(run, channels=first_map.cells.width), shards)
     code, version = producer(run, train_heads)
-    key = fingerprint(version, job)
-    if not store.has(name := f"train/heads/{key}"):
-        run.plan("train", [checkpoint := f"train/checkpoint/{key}", name])
-        trained = train_heads(job, store, Supervisor(run, "train", code, checkpoint))
-        code.verify()
-        store.save(name, trained)
-        store.path(checkpoint).unlink(missing_ok=True)
-    trained = store.load(name)
-    return Trained(
-        weights=name,
-        heads=job.heads,
-        carried=[name],
-        networks={"train": fingerprint(trained.arrays)},
-        details={"training": trained.meta["curve"]},
+    return trained(
+        run, code, fingerprint(version, job), partial(train_heads, job, run.store), job.heads
     )
 
 
@@ -83,17 +79,42 @@ def publish(run: Run) -> dict[str, str]:
     return {"plots/train.csv": csv_text(("step", "loss"), run.result(Trained).details["training"])}
 
 
-def _job(run: Run, samples: list[Sample], shards: dict[str, str], channels: int) -> Job:
-    groups, own = run.params.as_written(), run.params.train
-    heads = HeadSpec.from_json(
+def trained(
+    run: Run, code: Code, key: str, train: Callable[[Supervisor], Artefact], heads: HeadSpec
+) -> Trained:
+    """It trains only if the store lacks the weights."""
+    store = run.store
+    if not store.has(name := f"train/heads/{key}"):
+        run.plan("train", [checkpoint := f"train/checkpoint/{key}", name])
+        weights = train(Supervisor(run, "train", code, checkpoint))
+        code.verify()
+        store.save(name, weights)
+        store.path(checkpoint).unlink(missing_ok=True)
+    weights = store.load(name)
+    return Trained(
+        weights=name,
+        heads=heads,
+        carried=[name],
+        networks={"train": fingerprint(weights.arrays)},
+        details={"training": weights.meta["curve"]},
+    )
+
+
+def head_spec(run: Run, channels: int) -> HeadSpec:
+    groups = run.params.as_written()
+    return HeadSpec.from_json(
         {part: groups.get(part) for part in ("regions", "rpn", "dense")}
-        | {"method": run.params.method.name, "channels": channels, "width": own.width}
+        | {"method": run.params.method.name, "channels": channels, "width": run.params.train.width}
         | {"classes": len(dataset_of(run).classes)}
     )
+
+
+def job_of(run: Run, heads: HeadSpec, shards: dict[str, str]) -> Job:
+    own, samples = run.params.train, split_of(run).training
     proposals = read_proposals(run) if "proposals" in run.stages else None
     return Job(
         heads,
-        Batching(own.epochs or epochs_for(len(samples)), own.batch_size, own.mirror, own.seed),
+        Batching(own.epochs or epochs_for(samples), own.batch_size, own.mirror, own.seed),
         own.learning_rate,
         own.weight_decay,
         run.params.backbone.precision,

@@ -10,10 +10,10 @@ from torchvision.models import detection
 from torchvision.transforms.functional import to_tensor
 
 from ...pipeline.detectors.detector import Detector
-from ...pipeline.errors import RcnnError
 from ...pipeline.hardware.devices import choose_device
 from ...stages.engine.workspace import Workspace
 from ...stages.results.reading import dataset_of, split_of
+from .inputs import finished
 from .timing import Result, Turns
 
 _BASELINES = detection.fasterrcnn_resnet50_fpn, detection.fasterrcnn_mobilenet_v3_large_fpn
@@ -21,9 +21,7 @@ _MOST_IMAGES = 5
 
 
 def detector(workspace: Workspace, images: int) -> Iterator[Result]:
-    run = workspace.run
-    if workspace.staleness("detect"):
-        raise RcnnError("it times the workspace's model: call `rcnn run` first")
+    run = finished(workspace)
     ours = Detector.load(
         workspace.results / "model.safetensors", run.machine.device, plugins=run.every_plugin
     )

@@ -1,5 +1,7 @@
 """A workspace's own data, built no further than a benchmark needs."""
 
+from collections.abc import Iterable
+
 from ...pipeline.errors import RcnnError
 from ...stages.engine.building import build
 from ...stages.engine.run import Run
@@ -13,8 +15,7 @@ def sizes(large: int) -> list[int]:
 
 def built(workspace: Workspace, stage: str, images: int, test_images: int = 1) -> Run:
     """The workspace's run if it has `stage`; else one on `images` images, without fine-tuning."""
-    if stage not in workspace.run.stages:
-        raise RcnnError(f"the method {workspace.run.params.method.name} has no stage {stage}")
+    _require(workspace.run, [stage])
     with workspace.exclusive():
         run = workspace.run
         if not run.is_whole(stage):
@@ -23,3 +24,18 @@ def built(workspace: Workspace, stage: str, images: int, test_images: int = 1) -
             run = run.variant(subset | (untuned if "finetune" in run.stages else {}))
         build([run], stage, whole=run.stages)
     return run
+
+
+def finished(workspace: Workspace, *stages: str) -> Run:
+    """The workspace's run, for a benchmark of its trained model and of those `stages`."""
+    run = workspace.run
+    _require(run, stages)
+    if workspace.staleness("detect"):
+        raise RcnnError("it measures the workspace's model: call `rcnn run` first")
+    return run
+
+
+def _require(run: Run, stages: Iterable[str]) -> None:
+    for stage in stages:
+        if stage not in run.stages:
+            raise RcnnError(f"this workspace of {run.params.method.name} has no stage {stage}")

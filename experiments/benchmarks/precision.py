@@ -9,9 +9,6 @@ from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Sample
 from ...pipeline.detectors.candidates import DatasetCap
 from ...pipeline.detectors.linear_heads import LinearHeads
-from ...pipeline.evaluation.intervals import interval, resamples
-from ...pipeline.evaluation.precision import average_precisions, class_mean
-from ...pipeline.evaluation.voc import GroundTruth, Matches
 from ...pipeline.features.quantised import Features
 from ...pipeline.features.regions import Regions
 from ...pipeline.features.warp import Windows, flat_pixels
@@ -24,11 +21,11 @@ from ...stages.engine.workspace import Workspace
 from ...stages.results.detecting import selection_of
 from ...stages.results.reading import (
     dataset_of,
-    metric_of,
     read_regions,
     split_of,
 )
 from .inputs import built
+from .paired import compared
 from .plain_network import plain_network
 from .timing import Result
 
@@ -47,26 +44,12 @@ def precision(workspace: Workspace, images: int) -> Iterator[Result]:
     def plain(samples: Sequence[Sample]) -> Iterable[Regions]:
         return run.machine.track(_in_float32(run, cached(samples), layers), len(samples), "float32")
 
-    # The first column is the images as they are.
-    draws = np.hstack([np.ones((len(test), 1), np.int32), resamples(len(test))])
-    maps = []
-    for read in (cached, plain):
-        matches = Matches(
-            _detections(run, read, train, test), GroundTruth(test, dataset_of(run).classes)
-        )
-        outcomes = matches.outcomes(run.params.evaluate.match_iou)
-        maps.append(
-            100 * class_mean(average_precisions(matches, outcomes, metric_of(run), None, draws))
-        )
-    ours, theirs = maps
-    span = interval((ours - theirs)[1:]) or (np.nan, np.nan)
-    yield Result(
+    yield compared(
+        run,
+        test,
+        [_detections(run, read, train, test) for read in (cached, plain)],
         f"precision, {len(train)} training and {len(test)} test images",
-        float(ours[0]),
         "float32, direct convolutions and no rounding in the cache",
-        float(theirs[0]),
-        unit="mAP",
-        note="change {:+.2f}, 95% interval {:+.2f} to {:+.2f}".format(ours[0] - theirs[0], *span),
     )
 
 

@@ -11,14 +11,17 @@ from .features import features
 from .finetune import finetune
 from .mining import mining
 from .precision import precision
+from .rival import rival
 from .scoring import scoring
 from .search import search
 from .startup import startup
+from .step import step
 from .timing import Result
+from .trunk import trunk
 
 _USUAL = search, features, finetune, mining, scoring, classes, cache, startup
 BENCHMARKS: dict[str, Callable[[Workspace, int], Iterator[Result]]] = {
-    each.__name__: each for each in (*_USUAL, detector, precision)
+    each.__name__: each for each in (*_USUAL, detector, precision, trunk, step, rival)
 }
 
 

@@ -25,6 +25,9 @@ class FasterRcnn(MapNetwork):
             regions = self.rpn.propose(self.rpn(shared)[0])
         return self.head.predict(shared[0], regions)
 
+    def propose(self, cells: torch.Tensor) -> torch.Tensor:
+        return self.rpn.propose(self.rpn(self.neck(cells[None]))[0])
+
     def losses(self, maps: torch.Tensor, targets: Sequence[Targets]) -> dict[str, torch.Tensor]:
         """Both parts train together, and no gradient passes through the regions' places."""
         shared = self.shared(maps, targets)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from ..heads.neck import Neck
+from ..heads.neck import Neck, NoNeck
 from ..heads.prediction import Prediction
 from ..heads.spec import HeadSpec
 from ..training.targets import Targets
@@ -16,7 +16,7 @@ class MapNetwork(nn.Module):
 
     def __init__(self, spec: HeadSpec) -> None:
         super().__init__()
-        self.neck = Neck(spec.channels, spec.width)
+        self.neck = NoNeck() if spec.has_fc6 else Neck(spec.channels, spec.width)
 
     def predict(self, cells: torch.Tensor, regions: torch.Tensor | None) -> Prediction:
         raise NotImplementedError

@@ -6,6 +6,7 @@ from ..boxes.detections import Detections
 from ..features.spec import Weights
 from ..features.trunk import Trunk
 from .map_heads import MapHeads
+from .proposing import proposer_of
 from .settings import Settings
 
 
@@ -15,8 +16,8 @@ class MapDetector:
     def __init__(self, settings: Settings, tensors: dict[str, Weights], device: str | None) -> None:
         assert settings.maps and settings.heads
         self.settings = settings
-        self.proposer = settings.create_proposer() if settings.search else None
-        self.trunk = Trunk(settings.maps, tensors["weights"], device)
+        self.proposer = proposer_of(settings, tensors, device) if settings.search else None
+        self.trunk = Trunk(settings.maps, tensors["weights"], device, raw=settings.heads.has_fc6)
         self.heads = MapHeads(settings.heads, tensors["heads"], device)
 
     def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Detections:

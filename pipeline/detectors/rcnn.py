@@ -9,6 +9,7 @@ from ..features.warped import WarpedFeatures
 from ..heads.ridge import Regressor
 from ..heads.scorer import Scorer
 from .linear_heads import LinearHeads
+from .proposing import proposer_of
 from .settings import Settings
 
 
@@ -16,7 +17,7 @@ class Rcnn:
     """Its tensors are the backbone's `weights`, the `scorer` and the `regressor`."""
 
     def __init__(self, settings: Settings, tensors: dict[str, Weights], device: str | None) -> None:
-        self.proposer = settings.create_proposer()
+        self.proposer = proposer_of(settings, tensors, device)
         self.features = self.region_features(settings, tensors["weights"], device)
         scorer, regressor = Scorer(**tensors["scorer"]), Regressor(**tensors["regressor"])
         self.heads = LinearHeads(settings, settings.layer, scorer, regressor)

@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from ..features.spec import MapSpec, NetworkSpec
 from ..heads.spec import HeadSpec
 from ..plugins import is_plugin
-from ..proposals.budget import select_proposals
-from ..proposals.proposer import Proposer, ProposerSpec, create_proposer
+from ..proposals.proposer import ProposerSpec
 from .candidates import Selection
 
 
@@ -39,14 +36,3 @@ class Settings(Selection):
         backbones = (spec.name for spec in (self.network, self.maps) if spec)
         names = self.search.method if self.search else "", *backbones, self.suppression
         return list(filter(is_plugin, names))
-
-    def create_proposer(self) -> Proposer:
-        """With the budget of training."""
-        assert self.search
-        propose = create_proposer(self.search)
-
-        def within_budget(image: np.ndarray) -> np.ndarray:
-            height, width = image.shape[:2]
-            return select_proposals(propose(image), self.max_boxes, self.shape_prior, width, height)
-
-        return within_budget

@@ -8,8 +8,12 @@ import numpy as np
 from ..datasets.dataset import Sample
 from .quantised import Features
 
+# How regions are pooled from a map: grown by this, since the surroundings show whether a box holds
+# all of its object; and with so many samples along each side of a bin.
+CONTEXT, SAMPLES = 1.4, 4
 _SIZES = (392, 504, 616, 784)  # longest sides
 _SMALL_SHARE, _SMALL_PIXELS = 0.1, 20  # about a cell and a half
+_TYPICAL_PIXELS, _OBJECTS_TO_JUDGE_A_CLASS = 28, 10  # two cells, for each class's median
 
 
 class FeatureMap(NamedTuple):
@@ -27,11 +31,17 @@ class FeatureMap(NamedTuple):
 
 
 def size_for(samples: Sequence[Sample]) -> int:
-    """The smallest image size at which all but a tenth of the objects span more than a cell."""
-    sides = [
-        (boxes[:, 2:] - boxes[:, :2]).min(axis=1) / max(sample.width, sample.height)
-        for sample in samples
-        for boxes in [sample.boxes[~(sample.difficult | sample.crowd)]]
-    ]
-    small = np.quantile(shares, _SMALL_SHARE) if len(shares := np.concatenate(sides)) else 1
-    return next((size for size in _SIZES if small * size >= _SMALL_PIXELS), _SIZES[-1])
+    """The smallest image size at which the objects are large enough for the map's cells.
+
+    Every class counts alike in mAP, so a class of small objects raises it, however few they are.
+    """
+    sides, labels = [], []
+    for sample in samples:
+        boxes = sample.boxes[counts := ~(sample.difficult | sample.crowd)]
+        sides.append((boxes[:, 2:] - boxes[:, :2]).min(axis=1) / max(sample.width, sample.height))
+        labels.append(sample.labels[counts])
+    shares, classes = np.concatenate(sides), np.concatenate(labels)
+    needed = _SMALL_PIXELS / np.quantile(shares, _SMALL_SHARE) if len(shares) else 0
+    for label in np.flatnonzero(np.bincount(classes) >= _OBJECTS_TO_JUDGE_A_CLASS):
+        needed = max(needed, _TYPICAL_PIXELS / np.median(shares[classes == label]))
+    return next((size for size in _SIZES if size >= needed), _SIZES[-1])

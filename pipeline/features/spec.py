@@ -7,7 +7,7 @@ import numpy as np
 
 WarpMode = Literal["warp", "square", "square_no_context"]
 Weights = dict[str, np.ndarray]
-PRECISIONS = ("float32", "bfloat16", "float16")
+PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 
 
 @dataclass(frozen=True)

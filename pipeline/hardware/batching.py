@@ -12,7 +12,7 @@ _CPU_BATCH_VALUES, _CPU_BATCH_REGIONS = 7_000_000, (6, 32)
 _GPU_BYTES_A_PIXEL = 2000  # Four times what VGG's first layers take in float32.
 _REGIONS_TO_REPAY_FC6 = 64  # Its weights are read once for each chunk.
 _CPU_WARP_PIXELS = 60_000  # as many as stay in the cache
-_POOLED_AT_ONCE = 32
+_CPU_POOLED_AT_ONCE, _GPU_POOLED_AT_ONCE = 128, 2048
 _SHARE_OF_GPU_MEMORY = 0.5
 
 
@@ -47,7 +47,7 @@ def warps_at_once(device: torch.device, count: int, size: int) -> int:
 
 
 def pooling_batches(regions: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return regions.split(_POOLED_AT_ONCE)
+    return regions.split(_CPU_POOLED_AT_ONCE if regions.is_cpu else _GPU_POOLED_AT_ONCE)
 
 
 def has_room_for(device: torch.device, size: int) -> bool:

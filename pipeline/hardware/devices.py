@@ -8,6 +8,8 @@ from ..errors import RcnnError, reason
 
 IN_KEYS = False  # The precision that it chooses is in the keys by name.
 
+_UNHARMED_BY_INTEGERS = ("vit_small_patch14_dinov2.lvd142m",)  # as `rcnn bench trunk` has found
+
 
 def choose_device(name: str | None = None) -> torch.device:
     """The named device, or else CUDA, Apple's MPS or the CPU, whichever is there first."""
@@ -26,16 +28,25 @@ def every_device(name: str | None = None) -> list[str]:
     return [f"cuda:{index}" for index in gpus] or [str(choose_device(name))]
 
 
-def choose_precision(device: torch.device, precision: str) -> str:
-    """For "auto", the fastest float that the hardware has: emulated ones lose to float32."""
-    if precision != "auto":
+def choose_precision(device: torch.device, precision: str, trunk: str = "") -> str:
+    """For "auto", the fastest that the hardware has: emulated floats lose to float32.
+
+    `trunk` names the backbone, if it is to make maps. Nothing else runs in integers.
+    """
+    if precision not in ("auto", "int8"):
         return precision
+    kernels = torch.backends.cpu.get_cpu_capability() if device.type == "cpu" else None
+    has_integers = bool(trunk) and kernels in ("AVX2", "AVX512")
+    if precision == "int8":
+        return "int8" if has_integers else "float32"
     if device.type == "cuda":
         generation = torch.cuda.get_device_capability(device)[0]
         return {7: "float16"}.get(generation, "bfloat16" if generation > 7 else "float32")
     if device.type == "mps":
         return "float16"
-    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+    if kernels == "AVX512" and torch.cpu._is_avx512_bf16_supported():
+        return "bfloat16"
+    return "int8" if has_integers and trunk in _UNHARMED_BY_INTEGERS else "float32"
 
 
 def choose_dtype(device: torch.device, precision: str) -> torch.dtype:

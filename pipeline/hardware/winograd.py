@@ -101,14 +101,14 @@ class _Trainable(torch.autograd.Function):
     ) -> torch.Tensor:
         ctx.save_for_backward(batch, kernel)
         ctx.plan, ctx.padding, ctx.has_bias = plan, padding, bias is not None
-        return plan.convolve(batch, plan.transform(kernel), bias, padding)
+        return plan.convolve(batch, plan.transform(kernel, for_now=True), bias, padding)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (batch, kernel), (gradient,), plan = ctx.saved_tensors, gradients, ctx.plan
         by_batch = None
         if ctx.needs_input_grad[0]:
-            backwards = plan.transform(kernel.flip(2, 3).transpose(0, 1))
+            backwards = plan.transform(kernel.flip(2, 3).transpose(0, 1), for_now=True)
             by_batch = plan.convolve(gradient, backwards, None, plan.taps - 1 - ctx.padding)
         by_bias = gradient.sum((0, 2, 3)) if ctx.has_bias else None
         return by_batch, plan.kernel_gradient(batch, gradient, ctx.padding), by_bias, None, None
@@ -136,9 +136,13 @@ class _Plan:
         self.outward = np.ascontiguousarray(evaluation(step).T, np.float32)
         self.kernel = torch.from_numpy(np.kron(evaluation(taps), evaluation(taps))).float()
 
-    def transform(self, kernel: torch.Tensor) -> torch.Tensor:
-        """Points x input channels x output channels."""
-        return torch.tensordot(self.kernel, kernel.detach().permute(2, 3, 1, 0).flatten(0, 1), 1)
+    def transform(self, kernel: torch.Tensor, *, for_now: bool = False) -> torch.Tensor:
+        """Points x input channels x output channels. One that is `for_now` lasts until the next."""
+        taps = kernel.detach().permute(2, 3, 1, 0).flatten(0, 1)
+        shape = len(self.kernel), *taps.shape[1:]
+        out = _reused("kernel", *shape) if for_now else torch.empty(shape)
+        torch.mm(self.kernel, taps.flatten(1), out=out.flatten(1))
+        return out
 
     def convolve(
         self, batch: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor | None, padding: int
@@ -161,7 +165,7 @@ class _Plan:
         # With zero columns for the border, a tile of outputs is read as one of inputs is.
         border = padding, self.taps - 1 - padding
         back = np.ascontiguousarray(np.pad(self.outward.T, ((0, 0), border)))
-        total = torch.zeros(len(self.kernel), batch.shape[1], gradient.shape[1])
+        total = _reused("kernel", len(self.kernel), batch.shape[1], gradient.shape[1]).zero_()
         for tiling, spread, products in self._blocks(batch, gradient, padding):
             self._tiles(source, spread, self.inward, None, tiling)
             self._tiles(errors, products, back, None, tiling)
@@ -191,15 +195,19 @@ class _Plan:
         down, across = (-(-side // self.step) for side in result.shape[2:])
         total = len(batch) * down * across
         blocks, points = -(-total // _TILES), len(self.kernel)
-        # One allocation is reused: fresh ones this large cost a page fault for every page.
-        needed = points * _TILES * (channels_in + channels_out)
-        if len(getattr(_scratch, "memory", ())) < needed:
-            _scratch.memory = np.empty(needed, np.float32)
+        memory = _reused("tiles", points * _TILES * (channels_in + channels_out))
         for first, end in pairwise(total * block // blocks for block in range(blocks + 1)):
             sizes = [points * (end - first) * channels for channels in (channels_in, channels_out)]
-            parts = torch.from_numpy(_scratch.memory[: sum(sizes)]).split(sizes)
+            parts = memory[: sum(sizes)].split(sizes)
             spread, products = (part.view(points, end - first, -1) for part in parts)
             yield Tiling(first, down, across, self.step, padding), spread, products
+
+
+def _reused(use: str, *shape: int) -> torch.Tensor:
+    """This thread's memory for `use`. Fresh allocations this large cost a fault for every page."""
+    if len(getattr(_scratch, use, ())) < (size := math.prod(shape)):
+        setattr(_scratch, use, np.empty(size, np.float32))
+    return torch.from_numpy(getattr(_scratch, use)[:size].reshape(shape))
 
 
 def _pixels(batch: torch.Tensor) -> np.ndarray:

@@ -31,3 +31,8 @@ class Neck(nn.Module):
         maps = maps * nn.functional.dropout(kept, _DROPPED_CHANNELS, self.training)
         maps = self.narrow(maps) * is_real
         return (maps + self.block(maps)) * is_real
+
+
+class NoNeck(nn.Module):
+    def forward(self, maps: torch.Tensor, is_real: torch.Tensor | int = 1) -> torch.Tensor:
+        return maps

@@ -8,14 +8,17 @@ from torch.nn.functional import cross_entropy, smooth_l1_loss
 from torchvision.ops import clip_boxes_to_image
 
 from ..boxes.anchors import Coder
-from ..features.pooling import grown, pool_regions
+from ..features.pooling import grown, max_pool_regions, pool_regions
+from ..hardware.batching import pooling_batches
 from ..training.targets import Targets, match, sample
 from .prediction import Prediction, ScoredBoxes
 from .spec import RegionSpec
 
-_BINS, _CONTEXT = 5, 1.4
-_HIDDEN = 512
+BINS = 5
+HIDDEN = 512
+_FC_UNITS = 4096
 _SHAKEN_COPIES, _SHAKE = 8, 1.3  # of each object; the deviation of their coded offsets
+_SECOND_LOOKS = 300
 _CODER = Coder(centre_weight=10, size_weight=5)
 
 
@@ -24,12 +27,18 @@ class RegionHead(nn.Module):
 
     def __init__(self, width: int, classes: int, spec: RegionSpec) -> None:
         super().__init__()
-        self.spec = spec
-        self.hidden = nn.Sequential(
-            *(nn.Linear(_BINS**2 * width, _HIDDEN), nn.LayerNorm(_HIDDEN), nn.GELU()),
-            *(nn.Linear(_HIDDEN, _HIDDEN), nn.GELU()),
-        )
-        self.classes, self.offsets = nn.Linear(_HIDDEN, classes + 1), nn.Linear(_HIDDEN, 4)
+        self.spec, units = spec, _FC_UNITS if spec.fc6_bins else HIDDEN
+        if spec.fc6_bins:
+            self.hidden = nn.Sequential(
+                *(nn.Linear(spec.fc6_bins**2 * width, units), nn.ReLU(), nn.Dropout()),
+                *(nn.Linear(units, units), nn.ReLU(), nn.Dropout()),
+            )
+        else:
+            self.hidden = nn.Sequential(
+                *(nn.Linear(BINS**2 * width, units), nn.LayerNorm(units), nn.GELU()),
+                *(nn.Linear(units, units), nn.GELU()),
+            )
+        self.classes, self.offsets = nn.Linear(units, classes + 1), nn.Linear(units, 4)
         nn.init.zeros_(self.offsets.weight)
         nn.init.zeros_(self.offsets.bias)
 
@@ -37,19 +46,27 @@ class RegionHead(nn.Module):
         self, maps: Sequence[torch.Tensor], regions: Sequence[torch.Tensor]
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The logits and offsets of every image's regions, one image after another."""
-        pooled = [pool_regions(m, grown(own, _CONTEXT), _BINS) for m, own in zip(maps, regions)]
-        hidden = self.hidden(torch.cat(pooled).flatten(1))
+        hidden = self.hidden(torch.cat(list(map(self._pool, maps, regions))).flatten(1))
         return self.classes(hidden).float(), self.offsets(hidden).float()
 
+    def _pool(self, cells: torch.Tensor, regions: torch.Tensor) -> torch.Tensor:
+        if self.spec.fc6_bins:
+            return max_pool_regions(cells, regions, self.spec.fc6_bins)
+        return pool_regions(cells, grown(regions), BINS)
+
     def predict(self, cells: torch.Tensor, regions: torch.Tensor) -> Prediction:
-        """It looks again at each moved box, whose own fit should count in its score."""
+        """It looks again at the best moved boxes, whose own fit should count in their scores."""
         first = self._look(cells, regions)
-        second = self._look(cells, clip_boxes_to_image(first.boxes, (len(cells), cells.shape[1])))
-        regressed = ScoredBoxes((first.scores + second.scores) / 2, second.boxes)
+        best = first.scores.amax(dim=1).topk(min(len(regions), _SECOND_LOOKS)).indices
+        moved = clip_boxes_to_image(first.boxes[best], (len(cells), cells.shape[1]))
+        second = self._look(cells, moved)
+        scores = first.scores.index_add(0, best, second.scores) / 2
+        regressed = ScoredBoxes(scores, first.boxes.index_copy(0, best, second.boxes))
         return Prediction(regressed, ScoredBoxes(first.scores, regions))
 
     def _look(self, cells: torch.Tensor, regions: torch.Tensor) -> ScoredBoxes:
-        logits, offsets = self([cells], [regions])
+        outputs = [self([cells], [batch]) for batch in pooling_batches(regions)]
+        logits, offsets = map(torch.cat, zip(*outputs))
         return ScoredBoxes(logits.softmax(dim=1)[:, 1:], _CODER.decode(regions, offsets))
 
     def losses(

@@ -13,9 +13,9 @@ from .neck import Block
 from .spec import RpnSpec
 
 # In cells. The paper's three sides come to the last three; the first is for small objects.
-_SIDES, _SHAPES = (2.25, 4.5, 9, 18), (0.5, 1, 2)
+SIDES, SHAPES = (2.25, 4.5, 9, 18), (0.5, 1, 2)
 _SAMPLED, _POSITIVE_SHARE = 256, 0.5
-_CANDIDATES_A_PROPOSAL = 6  # before NMS
+CANDIDATES_A_PROPOSAL = 6  # before NMS
 _SHORTEST_SIDE = 0.1
 _CODER = Coder()
 
@@ -24,7 +24,7 @@ class ProposalNetwork(nn.Module):
     def __init__(self, width: int, spec: RpnSpec) -> None:
         super().__init__()
         self.spec, self.block = spec, Block(width)
-        self.outputs = nn.Linear(width, len(_SIDES) * len(_SHAPES) * 5)
+        self.outputs = nn.Linear(width, len(SIDES) * len(SHAPES) * 5)
         nn.init.normal_(self.outputs.weight, std=0.01)
         nn.init.zeros_(self.outputs.bias)
 
@@ -37,7 +37,7 @@ class ProposalNetwork(nn.Module):
         """From one image's outputs to at least one region, best first."""
         rows, columns = outputs.shape[:2]
         own, flat = _anchors(outputs), outputs.flatten(0, 2)
-        logits, best = flat[:, 0].topk(min(len(flat), self.spec.max_boxes * _CANDIDATES_A_PROPOSAL))
+        logits, best = flat[:, 0].topk(min(len(flat), self.spec.max_boxes * CANDIDATES_A_PROPOSAL))
         boxes = clip_boxes_to_image(_CODER.decode(own[best], flat[best, 1:]), (rows, columns))
         if not len(large := remove_small_boxes(boxes, _SHORTEST_SIDE)):
             return boxes.new_tensor([[0, 0, columns, rows]])
@@ -68,4 +68,4 @@ class ProposalNetwork(nn.Module):
 
 
 def _anchors(outputs: torch.Tensor) -> torch.Tensor:
-    return anchors(outputs.shape[0], outputs.shape[1], _SIDES, _SHAPES, outputs.device)
+    return anchors(outputs.shape[0], outputs.shape[1], SIDES, SHAPES, outputs.device)

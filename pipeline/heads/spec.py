@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 Imbalance = Literal["none", "sampling", "hard_mining", "focal"]
+TRUNK = "trunk."  # starts the names of a backbone's tensors, where they lie among the heads'
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,7 @@ class RegionSpec:
     positive_iou: float
     per_image: int  # in a training step
     foreground_fraction: float
+    fc6_bins: int | None = None  # With the backbone's own fc6 and fc7: the side of fc6's input.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class HeadSpec:
     regions: RegionSpec | None = None
     rpn: RpnSpec | None = None
     dense: DenseSpec | None = None
+
+    @property
+    def has_fc6(self) -> bool:
+        """Then the heads read the backbone's last convolution itself, as in the papers."""
+        return bool(self.regions and self.regions.fc6_bins)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:

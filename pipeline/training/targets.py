@@ -20,6 +20,12 @@ class Targets(NamedTuple):
     crowds: torch.Tensor
     proposals: torch.Tensor  # for a method that does not make its own
 
+    def on(self, rows: int, columns: int) -> Self:
+        """For a map of another shape."""
+        scale = self.gt_boxes.new_tensor([columns / self.columns, rows / self.rows] * 2)
+        objects = self.gt_boxes * scale, self.gt_labels
+        return type(self)(rows, columns, *objects, self.crowds * scale, self.proposals * scale)
+
     def to(self, device: torch.device) -> Self:
         return type(self)(self.rows, self.columns, *(field.to(device) for field in self[2:]))
 

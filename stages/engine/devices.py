@@ -43,25 +43,24 @@ def fill_shards(
         release_resident()
 
 
-def shard_precision(run: Run, is_complete: Callable[[str], bool]) -> str:
+def shard_precision(
+    run: Run, asked: str, is_complete: Callable[[str], bool], trunk: str = ""
+) -> str:
     """The one precision that all of a run's shards are in.
 
-    For "auto", a complete set that another device made is as good as this device's own.
+    For "auto" and "int8", which depend on the device, a complete set from another one will do.
     """
-    if (precision := run.params.backbone.precision) != "auto":
-        return precision
-    return next(filter(is_complete, PRECISIONS), None) or _device_precision(run)
-
-
-def _device_precision(run: Run) -> str:
-    """What "auto" comes to on the first device, or on any one worker."""
+    if not (allowed := {"auto": PRECISIONS, "int8": ["int8"]}.get(asked)):
+        return asked
+    if complete := next(filter(is_complete, allowed), None):
+        return complete
     if not run.machine.cluster:
-        return _precision(run.machine.device)
-    [precision] = run_tasks(run, code_of(), [lambda: [_precision(worker_device())]])
+        return _precision(run.machine.device, asked, trunk)
+    [precision] = run_tasks(run, code_of(), [lambda: [_precision(worker_device(), asked, trunk)]])
     return precision
 
 
-def _precision(device: str | None) -> str:
+def _precision(device: str | None, asked: str, trunk: str) -> str:
     from ...pipeline.hardware.devices import choose_device, choose_precision
 
-    return choose_precision(choose_device(device), "auto")
+    return choose_precision(choose_device(device), asked, trunk)

@@ -83,6 +83,7 @@ def published(
         parts.update(
             search=proposals.search, max_boxes=max_boxes, shape_prior=proposals.shape_prior
         )
+        tensors = tensors | {k: run.store.load(v).arrays for k, v in proposals.tensors.items()}
     settings = asdict(Settings(**vars(selection_of(run)), **parts))
     model = Model(run.params.method.name, classes, threshold, run.key("detect"), settings, tensors)
     return outputs | {"model.safetensors": model.to_bytes()}

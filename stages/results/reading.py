@@ -12,6 +12,7 @@ from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Dataset, Metric, Sample
 from ...pipeline.errors import RcnnError
 from ...pipeline.features.maps import FeatureMap
+from ...pipeline.features.pooled import PooledFeatures
 from ...pipeline.features.regions import Regions
 from ...pipeline.features.spec import NetworkSpec, Weights
 from ..engine.run import Run
@@ -117,8 +118,6 @@ class PooledShard(NamedTuple):
         return self.maps.samples
 
     def read(self) -> Iterator[Regions]:
-        from ...pipeline.features.pooled import PooledFeatures  # It brings torch.
-
         for (sample, cells), (boxes, objects) in zip(self.maps.read(), self.regions):
             pooled = PooledFeatures(cells, boxes, (sample.width, sample.height))
             yield Regions(sample, boxes, {"pool5": pooled}, objects)

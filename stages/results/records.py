@@ -24,6 +24,7 @@ class Proposals(Record):
     kept: list[str]  # the shards whose first `proposals.max_boxes` boxes go on
     search: ProposerSpec  # for new images
     shape_prior: list[float] | None
+    tensors: dict[str, str]  # a learned proposer's: each group's name in the store
 
 
 class Network(Record):
@@ -62,8 +63,9 @@ class Maps(Record):
 class Trained(Record):
     stage: ClassVar[str] = "train"
 
-    weights: str  # the heads', by name in the store
+    weights: str  # by name in the store
     heads: HeadSpec
+    maps: MapSpec | None = None  # if the backbone was trained too, and is among the weights
 
 
 class Classifiers(Record):

@@ -9,10 +9,15 @@ import torch
 from rcnn.experiments.benchmarks.plain_network import aligned, resized
 from rcnn.experiments.benchmarks.suite import BENCHMARKS, bench
 from rcnn.experiments.benchmarks.timing import Turns
+from rcnn.experiments.creation import init_workspace
 from rcnn.experiments.workspaces import open_workspace
+from rcnn.pipeline.features.backbones.from_timm import TimmBackbone
 from rcnn.pipeline.features.warp import Warp, Windows, flat_pixels
-from support import outcome
+from rcnn.stages.params import keys_of
+from support import outcome, scored_map
 from torchvision.models import detection
+
+OF_SUCCESSORS = ["trunk", "step", "rival"]
 
 
 def test_every_benchmark_runs_and_leaves_the_results_alone(
@@ -21,9 +26,10 @@ def test_every_benchmark_runs_and_leaves_the_results_alone(
     quickest = [detection.fasterrcnn_mobilenet_v3_large_320_fpn]
     monkeypatch.setattr("rcnn.experiments.benchmarks.detector._BASELINES", quickest)
     annotations = Path(tiny["data.path"], "Annotations")
-    printed = json.loads(rcnn("bench", *BENCHMARKS, "--images", 2, "--json", "-C", copied).out)
+    names = [name for name in BENCHMARKS if name not in OF_SUCCESSORS]
+    printed = json.loads(rcnn("bench", *names, "--images", 2, "--json", "-C", copied).out)
     rows = {row["work"].partition(",")[0]: row for row in printed["results"]}
-    assert (list(rows), printed["not_measured"]) == (list(BENCHMARKS), {})
+    assert (list(rows), printed["not_measured"]) == (names, {})
     sizes = [file.stat().st_size for file in copied.glob("artifacts/features/[fp][co]*/*.h5")]
     objects = sum(f.read_text().count("<object>") for f in sorted(annotations.iterdir())[:13])
     assert rows["cache"]["ours"] == pytest.approx(sum(sizes) / (20 * 40 + objects))
@@ -31,6 +37,20 @@ def test_every_benchmark_runs_and_leaves_the_results_alone(
     assert float(rows["mining"]["note"].split()[1].rstrip("%")) < 1
     assert rows["precision"]["ours"] == pytest.approx(rows["precision"]["theirs"], abs=5)
     assert outcome(copied) == outcome(finished)
+
+
+def test_the_successors_benchmarks_score_the_workspaces_own_model(tiny, tmp_path, monkeypatch):
+    settings = {key: value for key, value in tiny.items() if key in keys_of("faster")}
+    small = {"maps.size": 96, "train.epochs": 3, "train.width": 16, "data.max_test_images": 3}
+    workspace = init_workspace(tmp_path / "faster", "faster", settings | small)
+    assert "call `rcnn run` first" in bench(workspace, ["trunk"])[1]["trunk"]
+    workspace.update("evaluate")
+    monkeypatch.setattr(TimmBackbone, "download", lambda backbone: backbone.net.state_dict())
+    monkeypatch.setattr("rcnn.experiments.benchmarks.step._STEPS", 2)
+    results, failures = bench(workspace, OF_SUCCESSORS, images=3)
+    assert ([each.unit for each in results], failures) == (["s", "s", "mAP", "s", "s", "mAP"], {})
+    expected = 100 * scored_map(workspace.folder)
+    assert [results[2].ours, results[5].ours] == pytest.approx([expected] * 2)
 
 
 def test_bench_prints_ratios_and_names_its_benchmarks(copied, rcnn):

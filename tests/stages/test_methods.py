@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,12 +14,13 @@ from rcnn.experiments.creation import init_workspace
 from rcnn.experiments.presets import PRESETS
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import Detector, RcnnError
+from rcnn.pipeline.detectors.model import Model
 from rcnn.pipeline.features.trunk import Trunk
 from rcnn.stages.engine import supervisor
 from rcnn.stages.engine.cleaning import clean
 from rcnn.stages.engine.params_file import read_yaml
 from rcnn.stages.params import METHODS, keys_of
-from rcnn.stages.results.reading import dataset_of, read_detections
+from rcnn.stages.results.reading import dataset_of, read_detections, read_scored_regions
 from support import call, outcome, scored_map, set_params
 
 SUCCESSORS = METHODS[1:]
@@ -27,9 +29,9 @@ SMALL = {"maps.size": 192, "train.epochs": 2, "train.width": 16, "detect.mean_pe
 
 @pytest.fixture(scope="module")
 def make(tiny):
-    def new(method, folder):
+    def new(method, folder, changes=None):
         settings = {key: value for key, value in (tiny | SMALL).items() if key in keys_of(method)}
-        return init_workspace(folder, method, settings).folder
+        return init_workspace(folder, method, settings | (changes or {})).folder
 
     return new
 
@@ -57,6 +59,17 @@ def passes(monkeypatch):
     return images
 
 
+def assert_a_photograph_gets_the_pipelines_detections(folder):
+    run, detector = open_workspace(folder).run, Detector.load(folder / "results/model.safetensors")
+    cached, sample = read_detections(run), dataset_of(run).test[0]
+    found = detector(run.image_folder / sample.file, threshold=-math.inf)
+    own = cached[cached.images == 0]
+    own = own[np.argsort(-own.scores, kind="stable")]
+    assert [each.score for each in found] == pytest.approx(own.scores, abs=1e-3)
+    assert np.allclose(found[0].box, own.boxes[0], atol=0.1)
+    return detector, run.image_folder / sample.file
+
+
 @pytest.mark.parametrize("method", SUCCESSORS)
 def test_it_runs_is_scored_and_gives_a_photograph_its_own_detections(ran, rcnn, tmp_path, method):
     folder = ran(method)
@@ -67,16 +80,10 @@ def test_it_runs_is_scored_and_gives_a_photograph_its_own_detections(ran, rcnn, 
     has_regions = method not in ("yolo", "focal")
     assert ("Proposal recall" in (folder / "results/report.html").read_text()) == has_regions
 
-    run, detector = open_workspace(folder).run, Detector.load(folder / "results/model.safetensors")
-    cached, sample = read_detections(run), dataset_of(run).test[0]
-    found = detector(run.image_folder / sample.file, threshold=-math.inf)
-    own = cached[cached.images == 0]
-    own = own[np.argsort(-own.scores, kind="stable")]
-    assert [each.score for each in found] == pytest.approx(own.scores, abs=1e-3)
-    assert np.allclose(found[0].box, own.boxes[0], atol=0.1)
+    detector, photograph = assert_a_photograph_gets_the_pipelines_detections(folder)
     if not has_regions:
         with pytest.raises(RcnnError, match="takes no proposals"):
-            detector(run.image_folder / sample.file, proposals=[[0, 0, 9, 9]])
+            detector(photograph, proposals=[[0, 0, 9, 9]])
 
 
 @pytest.mark.parametrize(
@@ -97,8 +104,11 @@ def test_its_own_thresholds_are_ablated_with_no_image_read_again(
     assert len({read_detections(run).scores.tobytes() for run in study.runs[1::2]}) > 1
 
 
-def test_training_resumes_after_a_kill(make, ran, tmp_path, update, monkeypatch, caplog):
-    folder, save = make("faster", tmp_path / "killed"), Store.save
+@pytest.mark.parametrize("scope", ["head", "network"])
+def test_training_resumes_after_a_kill(make, tmp_path, update, monkeypatch, caplog, scope):
+    folder, whole = (make("faster", tmp_path / name, {"train.scope": scope}) for name in "ab")
+    update(whole)
+    save = Store.save
 
     def die_at_step_3(store, name, artefact):
         save(store, name, artefact)
@@ -113,7 +123,65 @@ def test_training_resumes_after_a_kill(make, ran, tmp_path, update, monkeypatch,
     with caplog.at_level("INFO", "rcnn"):
         update(folder)
     assert "resuming at step 3" in caplog.text
-    assert outcome(folder) == outcome(ran("faster"))
+    assert outcome(folder) == outcome(whole)
+
+
+@pytest.mark.parametrize("method", ["fast", "focal"])
+def test_one_setting_trains_the_backbone_too(copy, ran, update, method):
+    set_params(folder := copy(method), {"train.scope": "network"})
+    assert update(folder, "report") == ["train", "detect", "evaluate", "report"]
+    assert_a_photograph_gets_the_pipelines_detections(folder)
+    before, after = (
+        Model.load(each / "results/model.safetensors").tensors["weights"]
+        for each in (ran(method), folder)
+    )
+    changed = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert {"conv1.0.weight", "layer4.0.conv1.weight"} <= changed
+    assert not any("running" in name for name in changed)
+
+
+def test_dvc_follows_a_change_of_scope_there_and_back(copy, ran, make, tmp_path, rcnn):
+    def links(folder):
+        stages = read_yaml(folder / "dvc.yaml")["stages"]
+        return {
+            (name, key, str(item))
+            for name, entry in stages.items()
+            for key in ("deps", "params", "outs")
+            for item in entry.get(key, ())
+        }
+
+    folder, new = copy("faster"), make("faster", tmp_path / "new", {"train.scope": "network"})
+    set_params(folder, {"train.scope": "network"})
+    rcnn("digests", "-C", folder)
+    assert links(folder) == links(new)
+    set_params(folder, {"train.scope": "head"})
+    rcnn("digests", "-C", folder)
+    assert links(ran("faster")) <= links(folder) <= links(ran("faster")) | links(new)
+
+
+def test_fasters_regions_feed_classic_rcnn_whose_model_then_stands_alone(
+    ran, fresh, update, tmp_path, passes
+):
+    file = shutil.copy(ran("faster") / "results/model.safetensors", tmp_path)
+    update(folder := fresh({"proposals.method": "rpn", "proposals.file": file}), "report")
+    theirs, ours = (read_scored_regions(open_workspace(f).run) for f in (ran("faster"), folder))
+    assert all(np.allclose(a[:5], b[:5], atol=0.01) for a, b in zip(theirs, ours, strict=True))
+    assert "come from a trained network" in (folder / "results/report.html").read_text()
+
+    passes.clear()
+    set_params(folder, {"proposals.max_boxes": 10})
+    assert ("proposals" in update(folder), passes) == (True, [])
+    assert_a_photograph_gets_the_pipelines_detections(folder)
+    model = Path(shutil.move(folder / "results/model.safetensors", file))
+    shutil.rmtree(folder)
+    assert Detector.load(model)(np.zeros((99, 99, 3), np.uint8), threshold=-math.inf)
+
+    foreign = Model.load(model)
+    foreign.settings["search"]["options"]["maps"]["name"] = "os:abort"
+    with pytest.raises(RcnnError, match="is a plug-in"):
+        Detector(foreign)
+    with pytest.raises(RcnnError, match="only faster has an RPN"):
+        update(fresh({"proposals.method": "rpn", "proposals.file": file}))
 
 
 def test_a_workspace_changes_its_method_and_dvc_follows(copy, ran, make, tmp_path, passes):
@@ -155,6 +223,10 @@ def test_what_does_not_apply_is_refused(ran, rcnn, tiny, tmp_path):
         ((*new, "--preset", "faster", "-S", "svm.c=1"), "svm.c: not read by the method faster"),
         (("ablate", "negatives", *there), "svm.negative_iou: not read by the method faster"),
         (("ablate", "method.name=yolo", *there), "rcnn lineage"),
+        (("ablate", "train.scope=network", *there), "train.scope cannot be varied"),
+        (("ablate", "train.pretrained_rate_factor=1", *there), "unless scope is network"),
+        ((*new, "-S", "backbone.precision=int8"), "int8 is not for the method rcnn"),
+        ((*new, "-S", "proposals.method=rpn"), "takes a model of `faster`"),
         (("lineage", "ssd", *there), "the methods are rcnn, spp"),
         (("table", *there), "this workspace is faster"),
         (("units", 1, *there), "this workspace is faster"),

@@ -18,6 +18,7 @@ from pathlib import Path
 import mutants
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 from rcnn.cache.reach import Reach
@@ -78,6 +79,17 @@ def random_network(name, folder):
     return names | {"features.layer": "pool5", "warp.size": 67, "proposals.max_boxes": 3}
 
 
+def random_transformer(folder):
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_vit").state_dict(), file := folder / "vit.safetensors")
+    names = {"backbone.name": "test_vit", "backbone.weights": str(file)}
+    return names | {"backbone.precision": "int8"}
+
+
+def learned_proposals(folder):
+    return {"proposals.method": "rpn", "proposals.file": str(folder / "results/model.safetensors")}
+
+
 def successor(method):
     return {"method.name": method, "maps.size": 128, "train.epochs": 2, "train.width": 16}
 
@@ -94,6 +106,9 @@ def baseline(tiny, finished, tmp_path_factory):
         "alexnet": lambda: random_network("alexnet", root),
         "torchvision": lambda: random_network("shufflenet_v2_x0_5", root),
         **{method: lambda method=method: successor(method) for method in METHODS[1:]},
+        "end_to_end": lambda: successor("faster") | {"train.scope": "network"},
+        "integers": lambda: successor("focal") | random_transformer(root),
+        "learned": lambda: learned_proposals(make("faster")[2]),
         "plugins": lambda: {
             "proposals.method": "own:grid",
             "backbone.name": "own:network",
@@ -110,7 +125,7 @@ def baseline(tiny, finished, tmp_path_factory):
         changes = tiny | small | settings[name]()
         keys = keys_of(changes.get("method.name", "rcnn"))
         params = preset(
-            name if name in METHODS else "quick", {k: changes[k] for k in keys if k in changes}
+            changes.get("method.name", "quick"), {k: changes[k] for k in keys if k in changes}
         )
         for state in ("new", "done"):
             write(root / name / state / "params.yaml", yaml_text(params.as_written()))
@@ -148,7 +163,12 @@ def costly_files(folder):
 
 
 def test_every_file_in_a_key_has_an_edit(finished):
-    runs = [open_workspace(finished).run.variant({"method.name": name}) for name in METHODS]
+    variants = [
+        *({"method.name": name} for name in METHODS),
+        {"method.name": "faster", "train.scope": "network"},
+        learned_proposals(finished),
+    ]
+    runs = list(map(open_workspace(finished).run.variant, variants))
     codes = [
         read(stage) for run in runs for stage in run.stages for read in (run.code, run.publisher)
     ]
@@ -171,12 +191,17 @@ def test_an_edited_workspace_ends_as_a_fresh_one(copies, name, file):
     assert results(new) != before
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", [*METHODS, "end_to_end", "learned"])
 def test_all_the_code_that_a_stage_runs_is_in_its_key_or_says_that_it_is_not(
-    fresh, monkeypatch, method
+    fresh, baseline, monkeypatch, name
 ):
     run = open_workspace(fresh({"finetune.iterations": 2, "proposals.keep": "by_shape"})).run
-    run = run.variant({k: v for k, v in successor(method).items() if k in keys_of(method)})
+    if name == "learned":
+        run = run.variant(learned_proposals(baseline("faster")[2]))
+    elif name == "end_to_end":
+        run = run.variant(successor("faster") | {"train.scope": "network"})
+    else:
+        run = run.variant({k: v for k, v in successor(name).items() if k in keys_of(name)})
     for stage in run.stages.values():
         called, module = set(), stage.module
 
@@ -204,9 +229,9 @@ def test_all_the_code_that_a_stage_runs_is_in_its_key_or_says_that_it_is_not(
         build([run], stage.name)
         keyed = {(each.name, name) for each, name in Reach(run.code(stage.name).entries, ()).names}
         assert (module.__name__, "build") in called
-        for home, name in called - keyed:
+        for home, symbol in called - keyed:
             homes = sys.modules[home], sys.modules[home.rpartition(".")[0]]
-            assert not all(getattr(each, "IN_KEYS", True) for each in homes), (home, name)
+            assert not all(getattr(each, "IN_KEYS", True) for each in homes), (home, symbol)
 
 
 def test_comments_messages_batch_sizes_and_the_terminal_make_nothing_stale(copies):

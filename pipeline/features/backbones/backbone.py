@@ -51,6 +51,9 @@ class Backbone(nn.Module):
         """Of whole images of any size: N x channels x rows x columns each, the finest first."""
         return [self._grid_and_top(batch)[0]]
 
+    def freeze_first_layers(self) -> None:
+        """Those that Fast R-CNN leaves as they are, when it trains the rest."""
+
     def shape(self, layer: str) -> tuple[int, ...]:
         """The shape of one region's features. Call it before moving to a device."""
         return tuple(self._probe(self.eval(), [layer])[layer].shape[1:])

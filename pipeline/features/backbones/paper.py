@@ -9,6 +9,7 @@ from torch import nn
 from .backbone import Backbone, average_pool
 
 SIZES = {"alexnet": 227, "vgg16": 224, "vgg19": 224}
+_ALEXNETS_FIRST_BLOCK, _VGGS_FIRST_TWO_BLOCKS = 3, 10  # in modules
 
 
 class PaperBackbone(Backbone):
@@ -30,6 +31,10 @@ class PaperBackbone(Backbone):
 
     def feature_maps(self, batch: torch.Tensor) -> list[torch.Tensor]:
         return [self.net.features[:-1](batch)]  # The successors pool from the last convolution.
+
+    def freeze_first_layers(self) -> None:
+        end = _ALEXNETS_FIRST_BLOCK if self.name == "alexnet" else _VGGS_FIRST_TWO_BLOCKS
+        self.net.features[:end].requires_grad_(False)
 
     def derive(self, pool5: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
         features = {}
