@@ -63,6 +63,8 @@ def _run_of(base: Run, method: str) -> Run:
             changes["warp.size"] = None
     shared = base.params.flat(*_SHARED, "maps")
     changes |= {key: value for key, value in shared.items() if key in keys_of(method)}
+    if method == "rcnn" and changes["backbone.precision"] == "int8":
+        changes["backbone.precision"] = "auto"
     return replace(base, params=Params().changed(changes))
 
 

@@ -11,9 +11,10 @@ from ..cache.image_file import ImageFile
 from ..cache.shards import pack_boxes
 from ..cache.store import Artefact, Store
 from ..pipeline.detectors.model import Model
+from ..pipeline.errors import RcnnError
 from ..pipeline.proposals.proposer import ProposerSpec
 from ..pipeline.proposals.rpn import LearnedProposer, proposing_parts
-from .engine.devices import fill_shards, shard_precision, task_device
+from .engine.devices import fill_shards, require_precision, shard_precision, task_device
 from .engine.revisions import producer
 from .engine.run import Run
 from .engine.tasks import device_lock, resident, worker_device
@@ -44,6 +45,7 @@ def propose_shard(
 ) -> Iterator[tuple[int, int]]:
     """Compute and save one shard. Yields a step and its bytes for each image."""
     proposer, pictures = resident(stored, stored.load), [image.read() for image in images]
+    require_precision(proposer.trunk.precision, stored.options["maps"]["precision"])
     with device_lock:  # A GPU's memory is reckoned for one task.
         maps = list(proposer.trunk.stream(pictures))
         sizes = ((each.shape[1], each.shape[0]) for each in pictures)
@@ -88,7 +90,13 @@ def build(run: Run) -> Proposals:
 
 def _stored_parts(run: Run) -> tuple[dict[str, Any], dict[str, str]]:
     """The proposer's options, and the names of its tensors in the store."""
-    options, groups = proposing_parts(Model.load(str(run.path("proposals.file"))))
+    file = run.path("proposals.file")
+    assert file
+    if any(file.resolve().is_relative_to((each / "results").resolve()) for each in run.folders):
+        raise RcnnError(
+            f"this run would replace {file}: copy it out of results/, and name the copy"
+        )
+    options, groups = proposing_parts(Model.load(file))
     run.verify("proposals")
     names = {group: f"proposals/weights/{fingerprint(own)}" for group, own in groups.items()}
     for group, name in names.items():

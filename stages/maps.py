@@ -13,10 +13,11 @@ from ..cache.store import Artefact, Store
 from ..pipeline.features.backbones.backbone import Backbone
 from ..pipeline.features.backbones.catalogue import create_backbone
 from ..pipeline.features.backbones.pretrained import pretrained_weights
+from ..pipeline.features.integers import require_transformer
 from ..pipeline.features.maps import size_for
 from ..pipeline.features.spec import MapSpec, Weights
 from ..pipeline.features.trunk import Trunk
-from .engine.devices import fill_shards, shard_precision, task_device
+from .engine.devices import fill_shards, require_precision, shard_precision, task_device
 from .engine.revisions import producer
 from .engine.run import Run
 from .engine.tasks import device_lock, resident, worker_device
@@ -42,6 +43,7 @@ def map_shard(
 ) -> Iterator[tuple[int, int]]:
     """Compute and save one shard. Yields a step and its bytes for each image."""
     trunk, maps = resident(stored, stored.load), []
+    require_precision(trunk.precision, stored.spec.precision)
     stream = trunk.stream(image.read() for image in images)
     if trunk.device.type != "cpu":
         with device_lock:  # A GPU's memory is reckoned for one task.
@@ -94,6 +96,8 @@ def map_spec(run: Run) -> MapSpec:
 def pretrained(run: Run, stage: str) -> tuple[Backbone, Weights]:
     chosen = run.params.backbone
     backbone = create_backbone(chosen.name, None, chosen.options, any_size=True)
+    if chosen.precision == "int8":  # Even on a device that will not use it: another one may.
+        require_transformer(backbone.net)
     weights = pretrained_weights(backbone, run.path("backbone.weights"))
     run.verify(stage)
     return backbone, weights

@@ -103,7 +103,7 @@ def _import(run: Run, file: Path, groups: list[list[Sample]]) -> Shards:
     """Importing is quick, so its shards simply go by the stage's own key."""
     source, faults = ImportedProposals(file, str(run.params.proposals.layout)), []
     run.verify("proposals")
-    shards = {_own_name(run, "boxes", samples): samples for samples in groups}
+    shards = {_own_name(run, "boxes", [s.id for s in samples]): samples for samples in groups}
     for name, samples in shards.items():
         try:
             boxes = [source.boxes(sample.id, sample.width, sample.height) for sample in samples]
@@ -116,7 +116,7 @@ def _import(run: Run, file: Path, groups: list[list[Sample]]) -> Shards:
 
 def _select(run: Run, shards: Shards, prior: list[float]) -> list[str]:
     """Shards of the boxes that a shape prior keeps."""
-    names = [_own_name(run, "kept", samples) for samples in shards.values()]
+    names = [_own_name(run, "kept", source) for source in shards]
     for (source, samples), name in zip(shards.items(), names):
         if not run.store.has(name):
             boxes = _selected(run, samples, unpack_boxes(run.store.load(source)), prior)
@@ -125,8 +125,8 @@ def _select(run: Run, shards: Shards, prior: list[float]) -> list[str]:
     return names
 
 
-def _own_name(run: Run, kind: str, samples: list[Sample]) -> str:
-    return f"proposals/{kind}/{fingerprint(run.key('proposals'), [s.id for s in samples])}"
+def _own_name(run: Run, kind: str, part: object) -> str:
+    return f"proposals/{kind}/{fingerprint(run.key('proposals'), part)}"
 
 
 def _selected(

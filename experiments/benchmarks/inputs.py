@@ -32,6 +32,8 @@ def finished(workspace: Workspace, *stages: str) -> Run:
     _require(run, stages)
     if workspace.staleness("detect"):
         raise RcnnError("it measures the workspace's model: call `rcnn run` first")
+    with workspace.exclusive():
+        build([run], "detect", whole=stages)
     return run
 
 

@@ -3,6 +3,9 @@
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -11,15 +14,19 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.transforms.functional import to_tensor
 
+from ...cache.store import Store
 from ...pipeline.boxes.detections import Detections
+from ...pipeline.errors import RcnnError
 from ...pipeline.features.backbones.catalogue import create_backbone
+from ...pipeline.features.backbones.pretrained import pretrained_weights
+from ...pipeline.features.spec import Weights
 from ...pipeline.hardware.devices import choose_device, choose_dtype
 from ...pipeline.training.batches import Batches, Batching
+from ...stages.engine.building import build
 from ...stages.engine.run import Run
 from ...stages.engine.workspace import Workspace
 from ...stages.results.reading import dataset_of, read_detections, split_of
 from ...stages.results.records import Maps
-from .inputs import finished
 from .paired import compared
 from .timing import Result
 
@@ -31,20 +38,31 @@ _MOST_EPOCHS = 100
 
 
 def rival(workspace: Workspace, _: int) -> Iterator[Result]:
-    run = finished(workspace, "maps", "train")
-    seconds = _TIME_FACTOR * sum(run.record(each.name).seconds for each in run.ancestry("train"))
+    """Ours trains anew in an empty store, so that no cache shortens its time."""
+    if not {"maps", "train"} <= workspace.run.stages.keys():
+        raise RcnnError("it is for the methods that train on maps")
+    weights = pretrained_weights(create_backbone(_WEIGHTS), None)
+    with TemporaryDirectory() as folder:
+        run = replace(workspace.run, store=Store(Path(folder)), memo={})
+        build([run], "detect")
+        ours = sum(run.record(stage.name).seconds for stage in run.ancestry("train"))
+        device, seconds = choose_device(run.machine.device), _TIME_FACTOR * ours
+        network = _network(run, weights).to(device)
+        seen = _train(run, network, device, seconds)
+        yield compared(
+            run,
+            split_of(run).scored,
+            [read_detections(run), _detections(run, network.eval(), device)],
+            f"rival, {run.params.method.name} after {ours:.0f} s",
+            f"torchvision's Faster R-CNN on {_WEIGHTS}, after {seconds:.0f} s and {seen} images",
+        )
+
+
+def _network(run: Run, weights: Weights) -> FasterRCNN:
     backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
-    backbone.body.load_state_dict(create_backbone(_WEIGHTS).download(), strict=False)
-    size, device = run.result(Maps).spec.size, choose_device(run.machine.device)
-    network = FasterRCNN(backbone, len(dataset_of(run).classes) + 1, size, size).to(device)
-    seen = _train(run, network, device, seconds)
-    yield compared(
-        run,
-        split_of(run).scored,
-        [read_detections(run), _detections(run, network.eval(), device)],
-        f"rival, {run.params.method.name} after {seconds / _TIME_FACTOR:.0f} s",
-        f"torchvision's Faster R-CNN on {_WEIGHTS}, after {seconds:.0f} s and {seen} images",
-    )
+    backbone.body.load_state_dict({k: torch.from_numpy(array) for k, array in weights.items()})
+    size = run.result(Maps).spec.size
+    return FasterRCNN(backbone, len(dataset_of(run).classes) + 1, size, size)
 
 
 def _train(run: Run, network: nn.Module, device: torch.device, seconds: float) -> int:

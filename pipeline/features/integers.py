@@ -13,12 +13,17 @@ from .quantised import round_row
 _LARGEST_WEIGHT = 63
 
 
-def use_integers(network: nn.Module) -> None:
-    """Replace each linear layer in place. It ends training."""
-    from timm.models.vision_transformer import VisionTransformer
+def require_transformer(network: nn.Module) -> None:
+    """Others may read their layers' weights directly, or spend their time elsewhere."""
+    from timm.models.vision_transformer import VisionTransformer  # Slow to import.
 
     if not isinstance(network, VisionTransformer):
         raise RcnnError("backbone.precision=int8 is only for timm's plain vision transformers")
+
+
+def use_integers(network: nn.Module) -> None:
+    """Replace each linear layer in place. It ends training."""
+    require_transformer(network)
     for name, module in list(network.named_modules()):
         if type(module) is nn.Linear:
             network.set_submodule(name, IntegerLinear(module))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from ...cache.code import Code, code_of
+from ...pipeline.errors import RcnnError
 from ...pipeline.features.spec import PRECISIONS
 from ...pipeline.hardware.cores import limit_threads
 from .estimates import drain_with_estimate
@@ -58,6 +59,12 @@ def shard_precision(
         return _precision(run.machine.device, asked, trunk)
     [precision] = run_tasks(run, code_of(), [lambda: [_precision(worker_device(), asked, trunk)]])
     return precision
+
+
+def require_precision(used: str, settled: str) -> None:
+    """On a mixed cluster, a worker may lack what the first one has."""
+    if used != settled:
+        raise RcnnError(f"a worker cannot compute in {settled}: set backbone.precision=float32")
 
 
 def _precision(device: str | None, asked: str, trunk: str) -> str:

@@ -11,14 +11,17 @@ import joblib
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 from rcnn.cache import sharding
+from rcnn.experiments.creation import init_workspace
 from rcnn.experiments.studies import ablate
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import RcnnError
+from rcnn.pipeline.features.trunk import Trunk
 from rcnn.pipeline.hardware import devices
 from rcnn.stages import detect
 from rcnn.stages.engine import cluster
 from rcnn.stages.engine.tasks import run_tasks, worker_device
 from rcnn.stages.machine import Machine
+from rcnn.stages.params import keys_of
 from rcnn.stages.results.records import FeatureIndex
 from support import outcome
 
@@ -58,6 +61,21 @@ def test_two_workers_give_the_local_runs_results(client, fresh, finished, rcnn, 
     assert outcome(folder) == outcome(finished)
     assert network_regions == []
     assert [count > 0 for count in tasks_done(client).values()] == [True, True]
+
+
+def test_a_successor_gives_the_same_on_workers_and_on_several_devices(
+    client, tiny, tmp_path, monkeypatch
+):
+    small = {"maps.size": 128, "train.epochs": 1, "train.width": 16}
+    settings = {key: value for key, value in (tiny | small).items() if key in keys_of("faster")}
+    local, spread, shared = (init_workspace(tmp_path / n, "faster", settings).folder for n in "abc")
+    monkeypatch.setattr(sharding, "_MAPS_A_SHARD", 4)
+    open_workspace(local).update("evaluate")
+    monkeypatch.delattr(Trunk, "stream")
+    open_workspace(spread, Machine(scheduler=client.scheduler.address)).update("evaluate")
+    monkeypatch.setattr(devices, "every_device", lambda name: ["cpu", "cpu"])
+    open_workspace(shared).update("evaluate")
+    assert outcome(spread) == outcome(shared) == outcome(local)
 
 
 def test_workers_train_an_ablations_variants(client, copied, fresh, monkeypatch):

@@ -217,6 +217,21 @@ def test_the_lineage_shares_the_maps_and_has_each_methods_own_score(
     assert clean(open_workspace(folder)).files == []
 
 
+def test_a_proposing_model_is_not_replaced_by_the_run_that_reads_it(copy, ran, rcnn):
+    own = {"proposals.method": "rpn", "proposals.file": (file := "results/model.safetensors")}
+    set_params(folder := copy("faster"), {"method.name": "fast"} | own)
+    assert "copy it out of results/" in rcnn("run", "-C", folder).err
+    assert (folder / file).read_bytes() == (ran("faster") / file).read_bytes()
+
+
+def test_integers_for_a_network_that_cannot_have_them_are_refused_before_training(
+    make, rcnn, tmp_path
+):
+    folder = make("fast", tmp_path / "a", {"train.scope": "network", "backbone.precision": "int8"})
+    assert "only for timm's plain vision transformers" in rcnn("run", "-C", folder).err
+    assert not any(folder.glob("artifacts/train/heads/*"))
+
+
 def test_what_does_not_apply_is_refused(ran, rcnn, tiny, tmp_path):
     there, new = ("-C", ran("faster")), ("init", tmp_path / "new", "--data", tiny["data.path"])
     for arguments, message in (

@@ -52,7 +52,7 @@ class Backbone(nn.Module):
         return [self._grid_and_top(batch)[0]]
 
     def freeze_first_layers(self) -> None:
-        """Those that Fast R-CNN leaves as they are, when it trains the rest."""
+        """Those that stay as they are when a successor trains the rest."""
 
     def shape(self, layer: str) -> tuple[int, ...]:
         """The shape of one region's features. Call it before moving to a device."""

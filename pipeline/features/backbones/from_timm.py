@@ -58,6 +58,11 @@ class TimmBackbone(Backbone):
             traced = create_feature_extractor(self.net, {"layer4": "grid", "global_pool": "top"})
             self.net = fuse(traced.eval(), inplace=True, no_trace=True)
 
+    def freeze_first_layers(self) -> None:
+        # Positions are resized for each image, for which Apple's MPS may have no gradient.
+        if isinstance(positions := getattr(self.net, "pos_embed", None), torch.nn.Parameter):
+            positions.requires_grad_(False)
+
     def download(self) -> Mapping[str, torch.Tensor]:
         return timm.create_model(self.name, pretrained=True, **self.options).state_dict()
 
