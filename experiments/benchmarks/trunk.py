@@ -43,10 +43,14 @@ def trunk(workspace: Workspace, images: int) -> Iterator[Result]:
     def read(samples: list[Sample]) -> Iterator[np.ndarray]:
         return (sample.read(run.image_folder) for sample in samples)
 
-    contenders = (lambda given: list(ours.stream(given))), (lambda given: list(plain(given)))
-    Turns([list(read(samples[:2]))], *contenders)  # Warming up is not part of it.
+    def as_we_do(pictures: list[np.ndarray]) -> list[FeatureMap]:
+        """A `Detector` has one image for all the cores, and the stage a core for each image."""
+        return [ours(pictures[0])] if len(pictures) == 1 else list(ours.stream(pictures))
+
+    contenders = as_we_do, (lambda pictures: list(plain(pictures)))
     for count in sizes(min(len(samples), _MOST_TIMED_IMAGES)):
-        yield Turns([list(read(samples[:count]))] * TURNS, *contenders).result(
+        Turns([pictures := list(read(samples[:count]))], *contenders)  # Warming up is not timed.
+        yield Turns([pictures] * TURNS, *contenders).result(
             f"trunk, {count} images at {maps.spec.size} px in {ours.precision}", _BASELINE
         )
     found = [_detections(run, samples, each(read(samples))) for each in (ours.stream, plain)]

@@ -44,7 +44,7 @@ def test_parameter_files_as_people_save_them(tmp_path, content):
         ("", "is empty"),
         ("detect: {scorer: softmax}\nfinetune: {iterations: 0}", "needs finetune.iterations"),
         ("proposals: {file: a.mat}", "go together"),
-        ("proposals: {method: selectiv}", "'selectiv' should be selective, opencv, file or a plug"),
+        ("proposals: {method: selectiv}", "'selectiv' should be selective, opencv, file, rpn or"),
         ("backbone: {name: 'hf-hub:a/b'}", "should be a plain name or a plug-in's module:name"),
         ("train: {epochs: 3}", "train.epochs: not read by the method rcnn"),
         ("method: {name: faster}\nsvm: {c: 1}", "svm.c: not read by the method faster"),
