@@ -34,7 +34,7 @@ def pack_features(ids: list[str], boxes: list[np.ndarray], features: list[Featur
 
 
 def unpack_features(shard: Artefact, index: int) -> tuple[np.ndarray, Features]:
-    """The boxes, features or maps of one image of a shard."""
+    """The boxes and features of one image of a shard."""
     arrays = shard.arrays
     rows = slice(*arrays["rows"][index : index + 2])
     codes = np.unpackbits(arrays["mask"][rows], axis=1, count=shard.meta["width"])

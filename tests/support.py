@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 from PIL import Image
+from rcnn.cache.store import Store
 from rcnn.pipeline.boxes.detections import Detections
 from rcnn.pipeline.datasets.dataset import Sample
 from rcnn.pipeline.features.quantised import Features
@@ -136,3 +137,16 @@ def set_params(folder, changes):
 
     file = folder / "params.yaml"
     file.write_text(yaml_text(read_params(file).changed(changes).as_written()))
+
+
+def interrupt_after_step_3(patch, error):
+    """Training saves a checkpoint at every step, and raises `error` once it has saved the third."""
+    save = Store.save
+
+    def save_then_raise(store, name, artefact):
+        save(store, name, artefact)
+        if artefact.arrays.get("step") == 3:
+            raise error
+
+    patch.setattr("rcnn.stages.engine.supervisor.CHECKPOINT_SECONDS", 0)
+    patch.setattr(Store, "save", save_then_raise)

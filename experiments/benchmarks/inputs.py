@@ -15,7 +15,7 @@ def sizes(large: int) -> list[int]:
 
 def built(workspace: Workspace, stage: str, images: int, test_images: int = 1) -> Run:
     """The workspace's run if it has `stage`; else one on `images` images, without fine-tuning."""
-    _require(workspace.run, [stage])
+    require_stages(workspace.run, [stage])
     with workspace.exclusive():
         run = workspace.run
         if not run.is_whole(stage):
@@ -29,7 +29,7 @@ def built(workspace: Workspace, stage: str, images: int, test_images: int = 1) -
 def finished(workspace: Workspace, *stages: str) -> Run:
     """The workspace's run, for a benchmark of its trained model and of those `stages`."""
     run = workspace.run
-    _require(run, stages)
+    require_stages(run, stages)
     if workspace.staleness("detect"):
         raise RcnnError("it measures the workspace's model: call `rcnn run` first")
     with workspace.exclusive():
@@ -37,7 +37,7 @@ def finished(workspace: Workspace, *stages: str) -> Run:
     return run
 
 
-def _require(run: Run, stages: Iterable[str]) -> None:
+def require_stages(run: Run, stages: Iterable[str]) -> None:
     for stage in stages:
         if stage not in run.stages:
             raise RcnnError(f"this workspace of {run.params.method.name} has no stage {stage}")

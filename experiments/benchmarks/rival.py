@@ -16,7 +16,6 @@ from torchvision.transforms.functional import to_tensor
 
 from ...cache.store import Store
 from ...pipeline.boxes.detections import Detections
-from ...pipeline.errors import RcnnError
 from ...pipeline.features.backbones.catalogue import create_backbone
 from ...pipeline.features.backbones.pretrained import pretrained_weights
 from ...pipeline.features.spec import Weights
@@ -27,10 +26,11 @@ from ...stages.engine.run import Run
 from ...stages.engine.workspace import Workspace
 from ...stages.results.reading import dataset_of, read_detections, split_of
 from ...stages.results.records import Maps
+from .inputs import require_stages
 from .paired import compared
 from .timing import Result
 
-# On a CPU, a larger network would not see each image once in the time that it has.
+# On a CPU, even this small network sees each image only once or twice in the time that it has.
 _WEIGHTS = "resnet18.tv_in1k"
 _TIME_FACTOR = 2
 _BATCH_SIZE, _LEARNING_RATE, _WARMING_SHARE, _LONGEST_GRADIENT = 2, 0.01, 0.1, 10
@@ -39,8 +39,7 @@ _MOST_EPOCHS = 100
 
 def rival(workspace: Workspace, _: int) -> Iterator[Result]:
     """Ours trains anew in an empty store, so that no cache shortens its time."""
-    if not {"maps", "train"} <= workspace.run.stages.keys():
-        raise RcnnError("it is for the methods that train on maps")
+    require_stages(workspace.run, ["maps", "train"])
     weights = pretrained_weights(create_backbone(_WEIGHTS), None)
     with TemporaryDirectory() as folder:
         run = replace(workspace.run, store=Store(Path(folder)), memo={})

@@ -76,8 +76,9 @@ class Publisher:
         before = [manifest for stage in stages if (manifest := self.manifest(stage.name))]
         files = {path: content for stage in stale for path, content in self._files(stage)}
         with staged(files):
-            new = {path: digest(as_bytes(files[path])) for path in self.unknown() if path in files}
-            if unknown := [f for f in self.unknown() if self._run.digests(f) != new.get(f)]:
+            in_the_way = self.unknown()
+            new = {path: digest(as_bytes(files[path])) for path in in_the_way if path in files}
+            if unknown := [f for f in in_the_way if self._run.digests(f) != new.get(f)]:
                 aside = move_aside(self._results, unknown)
                 log.warning(
                     "Files that no manifest names were in the way, and are now in %s", aside

@@ -19,7 +19,7 @@ from rcnn.pipeline import RcnnError
 from rcnn.stages.engine import supervisor
 from rcnn.stages.engine.cleaning import clean
 from rcnn.stages.results.records import FeatureIndex
-from support import outcome, set_params, start_rcnn, write
+from support import interrupt_after_step_3, outcome, set_params, start_rcnn, write
 
 
 class Killed(BaseException):
@@ -113,16 +113,9 @@ def test_features_resume_where_they_stopped(fresh, finished, update, network_reg
 def test_fine_tuning_resumes_from_its_checkpoint(fresh, update, monkeypatch, caplog):
     whole, broken = (fresh({"finetune.iterations": 6}, name) for name in ("whole", "broken"))
     update(whole)
-    monkeypatch.setattr(supervisor, "CHECKPOINT_SECONDS", 0)
-    save = Store.save
-
-    def die_at_step_3(store, name, artefact):
-        save(store, name, artefact)
-        if artefact.arrays.get("step") == 3:
-            raise Killed
-
+    monkeypatch.setattr(supervisor, "CHECKPOINT_SECONDS", 0)  # The resumed run saves some too.
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Store, "save", die_at_step_3)
+        interrupt_after_step_3(patch, Killed)
         update(broken)
     clean(open_workspace(broken))
     with caplog.at_level("INFO", "rcnn"):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rcnn.cache.store import Store
 from rcnn.experiments import studies
 from rcnn.experiments.creation import init_workspace
 from rcnn.experiments.presets import PRESETS
@@ -16,12 +15,11 @@ from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import Detector, RcnnError
 from rcnn.pipeline.detectors.model import Model
 from rcnn.pipeline.features.trunk import Trunk
-from rcnn.stages.engine import supervisor
 from rcnn.stages.engine.cleaning import clean
 from rcnn.stages.engine.params_file import read_yaml
 from rcnn.stages.params import METHODS, keys_of
 from rcnn.stages.results.reading import dataset_of, read_detections, read_scored_regions
-from support import call, outcome, scored_map, set_params
+from support import call, interrupt_after_step_3, outcome, scored_map, set_params
 
 SUCCESSORS = METHODS[1:]
 SMALL = {"maps.size": 192, "train.epochs": 2, "train.width": 16, "detect.mean_per_image": 1000}
@@ -108,16 +106,8 @@ def test_its_own_thresholds_are_ablated_with_no_image_read_again(
 def test_training_resumes_after_a_kill(make, tmp_path, update, monkeypatch, caplog, scope):
     folder, whole = (make("faster", tmp_path / name, {"train.scope": scope}) for name in "ab")
     update(whole)
-    save = Store.save
-
-    def die_at_step_3(store, name, artefact):
-        save(store, name, artefact)
-        if artefact.arrays.get("step") == 3:
-            raise KeyboardInterrupt
-
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(supervisor, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(Store, "save", die_at_step_3)
+        interrupt_after_step_3(patch, KeyboardInterrupt)
         update(folder)
     assert clean(open_workspace(folder)).files == []
     with caplog.at_level("INFO", "rcnn"):
