@@ -60,8 +60,8 @@ class Store:
     def path(self, name: str) -> Path:
         return self.root / f"{name}.h5"
 
-    def names(self) -> list[str]:
-        files = self.root.glob("*/*/" + "[0-9a-f]" * LENGTH + ".h5")
+    def names(self, folder: str = "*/*/") -> list[str]:
+        files = self.root.glob(folder + "[0-9a-f]" * LENGTH + ".h5")
         return [file.relative_to(self.root).with_suffix("").as_posix() for file in files]
 
     def save(self, name: str, artefact: Artefact) -> None:

@@ -96,6 +96,9 @@ def run_study(base: Run, axes: Axes, *, grid: bool = False) -> Study:
     if base.params.finetune.iterations == 0 and "finetune.iterations" not in axes:
         for key in (key for key in axes if key.startswith("finetune.")):
             raise RcnnError(f"{key} has no effect while finetune.iterations is 0")
+    if base.params.finetune.scope == "head" and "finetune.scope" not in axes:
+        for key in axes.keys() & {"finetune.mirror", "finetune.freeze_batch_norm"}:
+            raise RcnnError(f"{key} has no effect while finetune.scope is head")
     with_defaults = checked_plugins(base.params, base.folders)
     baseline = {key: with_defaults.get(key) for key in axes}
     axes = {key: _distinct([*values, baseline[key]]) for key, values in axes.items()}

@@ -30,13 +30,15 @@ def run_layer_study(base: Run) -> LayerStudy:
     if not base.params.finetune.iterations:
         raise RcnnError("the table compares with and without fine-tuning: set finetune.iterations")
     base = base.variant({"detect.scorer": "svm", "evaluate.split": "test"})
-    build([base], "finetune")
-    layers = list(base.result(Network).tensors)
+    untuned = base.variant({"finetune.iterations": 0, "features.layer": "pool5"})
+    build([untuned, base], "finetune")
     runs = {
-        f"{prefix}{layer}": base.variant({"features.layer": layer, "finetune.iterations": steps})
-        for prefix, steps in (("", 0), ("FT ", base.params.finetune.iterations))
-        for layer in layers
+        f"{prefix}{layer}": run.variant({"features.layer": layer})
+        for prefix, run in (("", untuned), ("FT ", base))
+        for layer in run.result(Network).tensors
     }
+    if base.params.finetune.scope == "head":
+        del runs["FT pool5"]  # It is the untuned one.
     build(list(runs.values()), "evaluate")
 
     network = "vgg16" if base.params.backbone.name == "vgg16" else "alexnet"
@@ -82,6 +84,8 @@ def _departures(run: Run, network: str) -> list[str]:
 def _spelled(key: str, value: object) -> object:
     unset = {
         "proposals.max_boxes": "all of them",
+        "proposals.max_train_boxes": "all of them",
+        "finetune.width": "the network's own layers",
         "warp.size": "the network's own",
         "backbone.weights": "ImageNet's",
     }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.detectors.candidates import Found, Selection
-from ..pipeline.detectors.linear_heads import LinearHeads
+from ..pipeline.detectors.linear_heads import LinearHeads, detect_together
 from ..pipeline.heads.ridge import Regressor
 from ..pipeline.heads.scorer import Scorer
 from .engine.run import Run
@@ -84,20 +84,13 @@ def _detect_in(
     shard: FeatureShard | PooledShard, layer: str, jobs: list[_Job]
 ) -> Iterator[list[tuple[int, str, Found]]]:
     """For each image, what each job that has it finds, after the job's place and the image's id."""
-    load = cache(lambda name: shard.store.load(name).arrays)
+    scorer = cache(lambda name: Scorer(**shard.store.load(name).arrays))
+    regressor = cache(lambda name: Regressor(**shard.store.load(name).arrays))
     heads = [
-        LinearHeads(
-            job.selection, layer, Scorer(**load(job.scorer)), Regressor(**load(job.regressor))
-        )
-        for job in jobs
+        LinearHeads(j.selection, layer, scorer(j.scorer), regressor(j.regressor)) for j in jobs
     ]
     for regions in shard.read():
         sample, boxes, features, _ = regions.proposals_only()
-        values, scores, found = features[layer].decode(), {}, []
-        for index, (job, head) in enumerate(zip(jobs, heads)):
-            if sample.id in job.ids:
-                if job.scorer not in scores:  # Variants often share one.
-                    scores[job.scorer] = head.scorer(values)
-                own = head(boxes, features, (sample.width, sample.height), scores[job.scorer])
-                found.append((index, sample.id, own))
-        yield found
+        present = {index: heads[index] for index, job in enumerate(jobs) if sample.id in job.ids}
+        found = detect_together([*present.values()], boxes, features, (sample.width, sample.height))
+        yield [(index, sample.id, own) for index, own in zip(present, found)]

@@ -22,7 +22,7 @@ from .engine.devices import task_device
 from .engine.run import Run
 from .engine.tasks import device_lock, release_resident, resident, run_tasks, worker_device
 from .results.detecting import Gathered, code_for, published, selection_of
-from .results.reading import MapShard, find_maps, image_files, read_proposals, split_of
+from .results.reading import MapShard, find_maps, image_files, image_marks, read_proposals, split_of
 from .results.records import Detected, Maps, Trained
 
 
@@ -74,6 +74,8 @@ def publish(run: Run) -> dict[str, str | bytes]:
     if spec is None:
         maps = run.result(Maps)
         tensors["weights"], spec = run.store.load(maps.weights).arrays, maps.spec
+    if network.heads.rpn:  # It may later propose for another workspace.
+        tensors["training"] = {"images": image_marks(run, split_of(run).training)}
     return published(
         run,
         lambda samples: _detect([run], samples)[0][0].detections(),
@@ -99,7 +101,8 @@ def _detect(
 ) -> tuple[list[Gathered], dict[str, np.ndarray]]:
     """Each run's detections, and the images' learned regions by id."""
     first, stored = runs[0], _stored(runs[0])
-    proposals = read_proposals(first) if "proposals" in first.stages else {}
+    given = read_proposals(first, samples) if "proposals" in first.stages else []
+    proposals = {sample.id: boxes for sample, boxes in zip(samples, given)}
     selections = list(map(selection_of, runs))
     tasks = [
         partial(_detect_in, shard, [proposals.get(s.id) for s in shard.samples], stored, selections)

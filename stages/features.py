@@ -1,180 +1,82 @@
-"""Send every region through the network, and cache the layers that later stages read.
+"""Send every region through the network, and cache the layers that later stages read."""
 
-torch is imported only where it is needed: a run whose shards are all there does without it.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..cache.code import Code
-from ..cache.fingerprint import fingerprint
-from ..cache.image_file import ImageFile
-from ..cache.sharding import feature_shards
-from ..cache.shards import pack_features, unpack_features
-from ..cache.store import Store
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.drawing import jpeg_bytes
-from ..pipeline.features.spec import NetworkSpec
 from ..pipeline.features.units import Unit, liveliest_units, top_regions
-from .engine import format1
-from .engine.devices import fill_shards, shard_precision, task_device
-from .engine.estimates import packed_size
-from .engine.revisions import producer
 from .engine.run import Run
-from .engine.tasks import device_lock, resident, worker_device
-from .results.reading import (
-    dataset_of,
-    image_files,
-    read_proposals,
-    read_regions,
-    split_of,
-    training_regions,
-)
+from .results.extracting import Extraction
+from .results.reading import dataset_of, image_files, read_proposals, read_regions, split_of
 from .results.records import FeatureIndex, IndexEntry, Network, Section
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from ..pipeline.features.warp import Warp
-    from ..pipeline.features.warped import WarpedFeatures
 
 _SHEET_ROWS, _SHEET_OBJECTS = 6, 2
 _UNITS = 4
 _IMAGES_FOR_UNITS = 500  # Reading all of a large cache would take as long as detection.
 
 
-class Shard(NamedTuple):
-    images: list[ImageFile]
-    boxes: list[np.ndarray]
-    names: dict[str, str]  # by layer
-
-
-@dataclass(frozen=True)
-class StoredNetwork:
-    store: Store
-    spec: NetworkSpec
-    weights: str
-    layers: tuple[str, ...]
-    device: str | None
-
-    def load(self) -> "WarpedFeatures":
-        from ..pipeline.features.warped import WarpedFeatures
-
-        weights = self.store.load(self.weights).arrays
-        return WarpedFeatures(self.spec, weights, self.layers, self.device or worker_device())
-
-
-def extract_shard(network: StoredNetwork, shard: Shard, code: Code) -> Iterator[tuple[int, int]]:
-    """Compute and save the layers that a shard lacks. Yields each image's regions and bytes."""
-    store, extractor = network.store, resident(network, network.load)
-    missing = {layer: name for layer, name in shard.names.items() if not store.has(name)}
-    if missing.keys() <= set(extractor.backbone.derived):
-        cached = store.load(shard.names["pool5"])
-        pool5 = (unpack_features(cached, index)[1] for index in range(len(shard.images)))
-        images = extractor.from_pool5(pool5)
-    else:
-        images = extractor.stream((image.read() for image in shard.images), shard.boxes)
-    if extractor.device.type != "cpu":
-        with device_lock:  # A GPU's memory is reckoned for one task.
-            images = list(images)
-    found = []
-    for features, boxes in zip(images, shard.boxes, strict=True):
-        found.append(features)
-        yield len(boxes), sum(packed_size(features[layer].codes) for layer in missing)
-    code.verify()
-    for layer, name in missing.items():
-        ids, rows = [image.id for image in shard.images], [each[layer] for each in found]
-        packed = pack_features(ids, shard.boxes, rows)
-        packed.meta["precision"] = network.spec.precision
-        store.save(name, packed)
-
-
 def build(runs: Sequence[Run]) -> list[FeatureIndex]:
     """The runs share a network and differ in their layer, so one pass serves them all."""
-    run, network = runs[0], runs[0].result(Network)
-    layers = sorted({layer for each in runs for layer in cached_layers(each)})
-    code, version = producer(run, extract_shard, network.spec.name)
-    precision, shards = _plan(run, version, layers)
-    if missing := [shard for shard in shards if not all(map(run.store.has, shard.names.values()))]:
-        run.plan("features", (name for shard in shards for name in shard.names.values()))
-        _extract(run, code, replace(network.spec, precision=precision), layers, missing)
-
-    def index(own: list[str]) -> FeatureIndex:
-        entries = [
-            IndexEntry(ids=[i.id for i in each.images], layers={k: each.names[k] for k in own})
-            for each in shards
-        ]
-        names = [name for entry in entries for name in entry.layers.values()]
-        return FeatureIndex(shards=names, index=entries, regions=_regions(shards))
-
-    return [index(cached_layers(each)) for each in runs]
+    passes = _passes(runs[0], {run.params.features.layer for run in runs})
+    runs[0].plan("features", (name for each in passes for name in each.artefacts))
+    for each in passes:
+        each.fill()
+    return [_index(run, passes) for run in runs]
 
 
-def cached_layers(run: Run) -> list[str]:
-    """A layer that cannot be had from pool5 later is cached now, whichever is asked for."""
-    network = run.result(Network)
-    return sorted({*network.tensors.keys() - set(network.derived), run.params.features.layer})
+def _cached_layers(network: Network, wanted: Collection[str]) -> list[str]:
+    """Of the trunk's pass. A layer that cannot be had from pool5 later is always among them."""
+    return sorted({*network.trunk_layers, *(wanted if network.trunk == network.weights else ())})
 
 
-def _plan(run: Run, version: int | str, layers: list[str]) -> tuple[str, list[Shard]]:
-    """The shards, and the one precision that they are all in."""
-    spec, digest = run.result(Network).spec, run.result(Network).networks["finetune"]
-    contents = list(_contents(run))
-    keys = [fingerprint(version, spec, digest, *content) for content in contents]
-    inherited = [None] * len(contents)
-    if version == format1.REVISION:
-        former = (format1.features_key(spec, digest, *content) for content in contents)
-        inherited = [key if run.store.has(f"features/pool5/{key}") else None for key in former]
-
-    def shards(precision: str) -> list[Shard]:
-        own = (old or fingerprint(key, precision) for key, old in zip(keys, inherited))
-        names = ({layer: f"features/{layer}/{key}" for layer in layers} for key in own)
-        return [Shard(*content, by_layer) for content, by_layer in zip(contents, names)]
-
-    def is_complete(precision: str) -> bool:
-        return all(run.store.has(shard.names["pool5"]) for shard in shards(precision))
-
-    precision = shard_precision(run, run.params.backbone.precision, is_complete)
-    return precision, shards(precision)
+def _passes(run: Run, wanted: set[str]) -> list[Extraction]:
+    """The trunk's, and then that of a fine-tuned head over its pool5."""
+    network, dataset = run.result(Network), dataset_of(run)
+    # A network that was tuned for scoring validation images will never score the test images.
+    is_for_test = network.head is None or run.params.evaluate.split == "test"
+    splits = [dataset.train, dataset.test] if is_for_test else [dataset.train]
+    trunk = Extraction.of(run, network.spec, network.trunk, _cached_layers(network, wanted), splits)
+    if network.trunk == network.weights or wanted == {"pool5"}:
+        return [trunk]
+    return [trunk, trunk.under_head(network.weights, sorted(wanted - {"pool5"}))]
 
 
-def _contents(run: Run) -> Iterator[tuple[list[ImageFile], list[np.ndarray]]]:
-    """Each shard's images and their regions."""
-    proposals, dataset = read_proposals(run), dataset_of(run)
-    for split, with_truth in ((dataset.train, True), (dataset.test, False)):
-        for samples in feature_shards(split, run.params.proposals.max_boxes):
-            boxes = [proposals[sample.id] for sample in samples]
-            if with_truth:
-                boxes = list(map(training_regions, samples, boxes))
-            yield image_files(run, samples), boxes
-
-
-def _extract(
-    run: Run, code: Code, spec: NetworkSpec, layers: list[str], shards: list[Shard]
-) -> None:
-    weights, device = run.result(Network).weights, task_device(run)
-    network = StoredNetwork(run.store, spec, weights, tuple(layers), device)
-    tasks = [partial(extract_shard, network, shard, code) for shard in shards]
-    images = sum(len(shard.images) for shard in shards)
-    fill_shards(run, "features", code, tasks, images, _regions(shards), "regions")
-
-
-def _regions(shards: list[Shard]) -> int:
-    return sum(len(boxes) for shard in shards for boxes in shard.boxes)
+def _index(run: Run, passes: list[Extraction]) -> FeatureIndex:
+    layer, trunk = run.params.features.layer, passes[0]
+    entries = [
+        IndexEntry(
+            ids=[i.id for i in shard.images], layers={k: shard.names[k] for k in ("pool5", layer)}
+        )
+        for shard in passes[-1].shards
+    ]
+    always = run.result(Network).trunk_layers
+    names = [shard.names[each] for shard in trunk.shards for each in always]
+    names += [entry.layers[layer] for entry in entries]
+    return FeatureIndex(
+        shards=[*dict.fromkeys(names), trunk.contents.name],
+        index=entries,
+        regions=sum(shard.regions for shard in trunk.shards),
+    )
 
 
 def publish(run: Run) -> dict[str, bytes]:
     """A row for each of the first training images: objects, then proposals."""
     from ..pipeline.features.previews import contact_sheet
 
-    samples, proposals = dataset_of(run).train[:_SHEET_ROWS], read_proposals(run)
+    samples = dataset_of(run).train[:_SHEET_ROWS]
     rows = [
-        (image.read(), np.vstack([sample.gt_boxes[:_SHEET_OBJECTS], proposals[sample.id]]))
-        for sample, image in zip(samples, image_files(run, samples))
+        (image.read(), np.vstack([sample.gt_boxes[:_SHEET_OBJECTS], proposals]))
+        for sample, image, proposals in zip(
+            samples, image_files(run, samples), read_proposals(run, samples)
+        )
     ]
     return {"warps.jpg": jpeg_bytes(contact_sheet(_warp(run), rows))}
 

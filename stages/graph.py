@@ -158,11 +158,19 @@ _DETECTORS = {
 EVERY_STAGE = {stage.name: stage for stages in _DETECTORS.values() for stage in stages}
 
 
+def _on_a_split(stage: Stage, file: str | None) -> Stage:
+    """With a trained network, it matters which images are scored. Without, both splits share it."""
+    return replace(stage, params=(*stage.params, "evaluate.split"), file=file)
+
+
 def stages_for(params: Params) -> tuple[Stage, ...]:
     """A detector's stages go between the dataset and its scores, and end in `detect`."""
     stages = {stage.name: stage for stage in _DETECTORS[params.method.name]}
     if "proposals" in stages and params.proposals.method == "rpn":
-        stages["proposals"] = replace(_PROPOSALS, file="learned_proposals")
+        stages["proposals"] = _on_a_split(_PROPOSALS, "learned_proposals")
+    if "finetune" in stages and params.finetune.iterations:
+        is_head = params.finetune.scope == "head"
+        stages["finetune"] = _on_a_split(_FINETUNE, "finetune_head" if is_head else None)
     if "train" in stages and params.train.scope == "network":
         maps, train = stages.pop("maps"), stages["train"]
         stages["train"] = replace(

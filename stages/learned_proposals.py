@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..cache.code import Code
 from ..cache.fingerprint import fingerprint
 from ..cache.image_file import ImageFile
@@ -19,13 +21,8 @@ from .engine.revisions import producer
 from .engine.run import Run
 from .engine.tasks import device_lock, resident, worker_device
 from .proposals import groups_of, kept
-from .results.reading import image_files
+from .results.reading import image_files, image_marks, split_of
 from .results.records import Proposals
-
-_NOTE = (
-    "The proposals come from a trained network. Scores are too high for any image that it was "
-    "trained on, as validation images usually are."
-)
 
 
 @dataclass(frozen=True)
@@ -84,7 +81,6 @@ def build(run: Run) -> Proposals:
         run, ProposerSpec("rpn", own.working_size, own.min_side, own.seed, options), shards
     )
     found.shards.extend(tensors.values())
-    found.details["notes"].append(_NOTE)
     return found.model_copy(update={"tensors": tensors})
 
 
@@ -96,10 +92,24 @@ def _stored_parts(run: Run) -> tuple[dict[str, Any], dict[str, str]]:
         raise RcnnError(
             f"this run would replace {file}: copy it out of results/, and name the copy"
         )
-    options, groups = proposing_parts(Model.load(file))
+    options, groups = proposing_parts(model := Model.load(file))
+    _refuse_seen_images(run, model)
     run.verify("proposals")
     names = {group: f"proposals/weights/{fingerprint(own)}" for group, own in groups.items()}
     for group, name in names.items():
         if not run.store.has(name):
             run.store.save(name, Artefact(groups[group]))
     return options, names
+
+
+def _refuse_seen_images(run: Run, model: Model) -> None:
+    """A network proposes too well in its own training images, which would flatter the score."""
+    split, trained_on = split_of(run), model.tensors["training"].get("images", [])
+    # Some datasets hold a picture twice, once in each split. That is not the proposer's fault.
+    others = np.setdiff1d(trained_on, image_marks(run, split.training))
+    if seen := np.isin(image_marks(run, split.scored), others).sum():
+        raise RcnnError(
+            f"proposals.file was trained on {seen} of the images of {split.name}, which are to be "
+            "scored: name a model that was trained on the same splits, with "
+            f"evaluate.split={run.params.evaluate.split}"
+        )

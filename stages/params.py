@@ -85,6 +85,7 @@ class Data(Group):
 class Proposals(Group):
     method: Annotated[str, _or_plugin("selective", "opencv", "file", "rpn")] = "selective"
     max_boxes: Count | None = None
+    max_train_boxes: Count | None = None
     keep: Literal["auto", "first", "by_shape"] = "auto"
     working_size: Annotated[int, Field(ge=32, le=4000)] = 500
     min_side: Count = 20
@@ -118,6 +119,8 @@ class Warp(Group):
 
 class Finetune(Group):
     iterations: Natural = 70_000
+    scope: Literal["network", "head"] = "network"
+    width: Annotated[int, Field(ge=8, le=4096)] | None = None
     positive_iou: PositiveFraction = 0.5
     batch_size: Annotated[int, Field(ge=4)] = 128
     foreground_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25

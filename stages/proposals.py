@@ -1,4 +1,4 @@
-"""Propose regions. Shards hold them all, so that any `proposals.max_boxes` can reuse them."""
+"""Propose regions. Shards hold them all, so that any budget of boxes can reuse them."""
 
 import logging
 from functools import partial
@@ -24,7 +24,7 @@ from .engine.estimates import check_disk
 from .engine.revisions import producer
 from .engine.run import Run
 from .engine.tasks import run_tasks, save_shard
-from .results.reading import dataset_of, image_files
+from .results.reading import budget_of, dataset_of, image_files
 from .results.records import Proposals
 
 _BYTES_AN_IMAGE = 40_000
@@ -62,13 +62,11 @@ def kept(run: Run, spec: ProposerSpec, shards: Shards) -> Proposals:
     prior, selected, notes = _prior(run, shards), [], []
     if prior is not None:
         selected = _select(run, shards, prior)
-        notes.append(
-            f"Each image keeps {run.params.proposals.max_boxes} proposals, chosen to match the "
-            "training objects' shapes."
-        )
+        notes.append("The proposals that go on are chosen to match the training objects' shapes.")
+    ids = ([sample.id for sample in samples] for samples in shards.values())
     return Proposals(
         shards=[*shards, *selected],
-        kept=selected or list(shards),
+        kept=dict(zip(selected or shards, ids)),
         search=spec,
         shape_prior=prior,
         tensors={},
@@ -132,15 +130,15 @@ def _own_name(run: Run, kind: str, part: object) -> str:
 def _selected(
     run: Run, samples: list[Sample], ranked: dict[str, np.ndarray], prior: list[float] | None
 ) -> list[np.ndarray]:
-    max_boxes = run.params.proposals.max_boxes
-    return [select_proposals(ranked[s.id], max_boxes, prior, s.width, s.height) for s in samples]
+    budget = budget_of(run, samples[0])  # They are all of one split.
+    return [select_proposals(ranked[s.id], budget, prior, s.width, s.height) for s in samples]
 
 
 def _prior(run: Run, shards: Shards) -> list[float] | None:
     """A shape prior, if one is asked for or if the search's own order clearly fails this data."""
     settings, dataset = run.params.proposals, dataset_of(run)
-    held_out = set(dataset.validation_ids)
-    if settings.max_boxes is None or settings.keep == "first":
+    held_out, budget = set(dataset.validation_ids), budget_of(run, dataset.train[0])
+    if budget is None or settings.keep == "first":
         return None
     prior = shape_prior([sample for sample in dataset.train if sample.id not in held_out])
     if settings.keep == "by_shape":
@@ -164,6 +162,6 @@ def _prior(run: Run, shards: Shards) -> list[float] | None:
         return None
     log.info(
         "proposals: keeping %d by the training objects' shapes; validation recall %.2f, not %.2f",
-        *(settings.max_boxes, by_shape, first),
+        *(budget, by_shape, first),
     )
     return prior

@@ -13,8 +13,9 @@ log = logging.getLogger(__name__)
 def build(run: Run) -> Regressors:
     samples = split_of(run).training
     images = run.machine.track(read_regions(run, samples, ["pool5"]), len(samples), "regression")
+    classes, settings = len(dataset_of(run).classes), run.params.regression.model_dump()
     regressor, examples = train_regressor(
-        images, len(samples), len(dataset_of(run).classes), **run.params.regression.model_dump()
+        images, len(samples), classes, **settings, scratch=run.store.root
     )
     log.info("regression: %d to %d examples a class", min(examples), max(examples))
     return Regressors(**regressor._asdict())

@@ -57,7 +57,7 @@ def _mine(runs: list[Run]) -> list[Classifiers]:
 
 def _softmax(run: Run) -> Classifiers:
     head, dataset = run.store.load(str(run.result(Network).head)).arrays, dataset_of(run)
-    seen = np.concatenate([sample.gt_labels for sample in dataset.train])
+    seen = np.concatenate([sample.gt_labels for sample in split_of(run).training])
     trained = np.isin(np.arange(len(dataset.classes)), seen)
     return Classifiers(
         weights=head["weight"], bias=head["bias"], trained=trained, details={"mining": []}

@@ -111,7 +111,6 @@ def head_spec(run: Run, channels: int) -> HeadSpec:
 
 def job_of(run: Run, heads: HeadSpec, shards: dict[str, str]) -> Job:
     own, samples = run.params.train, split_of(run).training
-    proposals = read_proposals(run) if "proposals" in run.stages else None
     return Job(
         heads,
         Batching(own.epochs or epochs_for(samples), own.batch_size, own.mirror, own.seed),
@@ -119,6 +118,6 @@ def job_of(run: Run, heads: HeadSpec, shards: dict[str, str]) -> Job:
         own.weight_decay,
         run.params.backbone.precision,
         samples,
-        [proposals[sample.id] for sample in samples] if proposals else None,
+        read_proposals(run, samples) if "proposals" in run.stages else None,
         shards,
     )

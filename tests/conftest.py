@@ -63,6 +63,9 @@ def tiny(tmp_path_factory):
         "proposals.keep": "first",
         "proposals.working_size": 160,
         "proposals.min_side": 10,
+        "finetune.iterations": 0,
+        "finetune.scope": "network",
+        "finetune.width": None,
         "finetune.batch_size": 16,
         "svm.c": 0.1,
     }

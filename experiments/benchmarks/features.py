@@ -18,7 +18,7 @@ from ...pipeline.images import read_image
 from ...stages.engine.run import Run
 from ...stages.engine.tasks import release_resident, resident
 from ...stages.engine.workspace import Workspace
-from ...stages.features import Shard, StoredNetwork, cached_layers, extract_shard
+from ...stages.results.extracting import Shard, StoredNetwork, extract_shard
 from ...stages.results.reading import (
     dataset_of,
     image_files,
@@ -37,7 +37,7 @@ _CPU_REGIONS_AN_IMAGE = 20  # A CPU would take hours over all the proposals.
 def features(workspace: Workspace, images: int) -> Iterator[Result]:
     run = built(workspace, "finetune", images)
     spec, weights = read_network(run)
-    layers = tuple(cached_layers(run))
+    layers = tuple(sorted({*run.result(Network).trunk_layers, run.params.features.layer}))
     with TemporaryDirectory(dir=run.store.root) as folder:
         store = Store(Path(folder))
         store.save(name := run.result(Network).weights, Artefact(weights))
@@ -66,7 +66,7 @@ def _contests(run: Run, network: StoredNetwork, images: int) -> Iterator[Result]
         for shard in shards:
             batches = (
                 batch
-                for image, boxes in zip(shard.images, shard.boxes)
+                for image, boxes in zip(shard.images, shard.read_boxes())
                 for batch in crops(
                     read_image(image.path, upright=image.upright), boxes, warp, device
                 )
@@ -80,7 +80,7 @@ def _contests(run: Run, network: StoredNetwork, images: int) -> Iterator[Result]
     ]
     Turns(inputs[:1], ours, theirs)  # Compiling and warming up are not part of it.
     for shards in inputs:
-        regions = sum(len(boxes) for shard in shards for boxes in shard.boxes)
+        regions = sum(shard.regions for shard in shards)
         result = Turns([shards] * TURNS, ours, theirs).result(
             f"features, {network.spec.name} at {warp.size} px, {regions} regions",
             f"{'cv2.resize' if is_cpu else 'roi_align'} and batched float32",
@@ -91,16 +91,16 @@ def _contests(run: Run, network: StoredNetwork, images: int) -> Iterator[Result]
 
 def _shards(run: Run, images: int, regions: int, layers: tuple[str, ...]) -> list[Shard]:
     """The first `images`, or as few of them as hold `regions`, in shards of the stage's size."""
-    proposals, done = read_proposals(run), 0
-    shards = defaultdict(
-        lambda: Shard([], [], {layer: f"features/{layer}/timed" for layer in layers})
-    )
-    for sample in dataset_of(run).train[:images]:
-        if len(boxes := proposals[sample.id][: regions - done]):
-            shards[done // REGIONS_A_SHARD].images.extend(image_files(run, [sample]))
-            shards[done // REGIONS_A_SHARD].boxes.append(boxes)
+    samples, done = dataset_of(run).train[:images], 0
+    parts = defaultdict(lambda: ([], []))
+    for image, proposals in zip(image_files(run, samples), read_proposals(run, samples)):
+        if len(boxes := proposals[: regions - done]):
+            own_images, own_boxes = parts[done // REGIONS_A_SHARD]
+            own_images.append(image)
+            own_boxes.append(boxes)
             done += len(boxes)
-    return list(shards.values())
+    names = {layer: f"features/{layer}/timed" for layer in layers}
+    return [Shard(own, boxes.copy, sum(map(len, boxes)), names) for own, boxes in parts.values()]
 
 
 @torch.inference_mode()

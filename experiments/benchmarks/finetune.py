@@ -11,9 +11,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ...pipeline.hardware.devices import choose_device, true_float32
 from ...pipeline.heads.softmax import Classifier
-from ...pipeline.training.finetuning import Sampling, WindowClassification
+from ...pipeline.training.banks import PixelBank
+from ...pipeline.training.finetuning import Start, WindowClassification
 from ...pipeline.training.loop import Trainer
-from ...pipeline.training.sampling import PixelBank, WindowPool
+from ...pipeline.training.sampling import Draws, Sampling, WindowPool
 from ...pipeline.training.sgd import Sgd
 from ...stages.engine.run import Run
 from ...stages.engine.workspace import Workspace
@@ -60,7 +61,9 @@ def _contest(run: Run, images: int, batch_size: int) -> Result:
     with TemporaryFile(dir=run.store.root) as file, true_float32():
         bank = PixelBank((sample.read(run.image_folder) for sample in samples), file, device)
         pools = pool, WindowPool([], [], [])  # The baseline watches no held-out windows either.
-        objective = WindowClassification(spec, weights, classes, sampling, bank, pools)
+        objective = WindowClassification(
+            Start(spec, weights, classes, None), Draws(sampling, *pools), bank
+        )
         trainer = Trainer(objective, schedule, seed=0, device=device, precision=spec.precision)
         ours, theirs = trainer.steps(), training_steps(model, loader, warp, device)
         with FlopCounterMode(display=False) as counter:

@@ -71,7 +71,7 @@ class WindowSet(Dataset):
         return len(self.windows.labels)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
-        image, box, is_mirrored, label = (field[index] for field in self.windows)
+        image, _, box, is_mirrored, label = (field[index] for field in self.windows)
         crop = _crop(self.samples[image].read(self.folder), box, self.warp)
         return cv2.flip(crop, 1) if is_mirrored else crop, label
 

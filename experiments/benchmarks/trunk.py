@@ -61,8 +61,9 @@ def trunk(workspace: Workspace, images: int) -> Iterator[Result]:
 def _detections(run: Run, samples: list[Sample], maps: Iterable[FeatureMap]) -> Detections:
     trained, gathered = run.result(Trained), Gathered(run, samples)
     heads = MapHeads(trained.heads, run.store.load(trained.weights).arrays, run.machine.device)
-    proposals = read_proposals(run) if "proposals" in run.stages else {}
-    for sample, cells in zip(samples, run.machine.track(maps, len(samples), "trunk")):
-        found = heads.predict(cells, (sample.width, sample.height), proposals.get(sample.id))
+    proposals = read_proposals(run, samples) if "proposals" in run.stages else [None] * len(samples)
+    tracked = run.machine.track(maps, len(samples), "trunk")
+    for sample, cells, given in zip(samples, tracked, proposals):
+        found = heads.predict(cells, (sample.width, sample.height), given)
         gathered.add(sample.id, found.suppressed(selection_of(run)))
     return gathered.detections()

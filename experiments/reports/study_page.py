@@ -30,10 +30,10 @@ def study_notes(study: Study) -> list[str]:
     notes = [*provenance(each.id for each in dataset_of(first).test), *dataset_of(first).notes]
     proposed = (run.result(Proposals) for run in study.runs if "proposals" in run.stages)
     notes += dict.fromkeys(note for proposals in proposed for note in proposals.details["notes"])
-    if "finetune" in first.stages and any(run.params.finetune.iterations for run in study.runs):
+    if "proposals.max_boxes" in study.axes and first.params.proposals.max_train_boxes:
         notes.append(
-            "The network was fine-tuned on the whole training split, validation images included, "
-            "so validation scores are optimistic and favour settings that fit those images."
+            "Validation images keep proposals.max_train_boxes, so only the test scores follow "
+            "proposals.max_boxes."
         )
     if not any(point.is_chosen for point in study.points):
         notes.append("Nothing is chosen: these values change what is measured, not the detector.")

@@ -1,6 +1,6 @@
 """All that follows a region's features: score, regress, suppress."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -19,28 +19,43 @@ class LinearHeads:
         self, selection: Selection, layer: str, scorer: Scorer, regressor: Regressor
     ) -> None:
         """The scorer reads `layer`, and the regressor pool5."""
-        self.selection, self.layer, self.scorer, self.regressor = (
-            selection,
-            layer,
-            scorer,
-            regressor,
-        )
+        self.selection, self.layer = selection, layer
+        self.scorer, self.regressor = scorer, regressor
         self._suppression = selection.create_suppression()
 
     def __call__(
-        self,
-        boxes: np.ndarray,
-        features: Mapping[str, FeatureRows],
-        image_size: tuple[int, int],
-        scores: np.ndarray | None = None,
+        self, boxes: np.ndarray, features: Mapping[str, FeatureRows], image_size: tuple[int, int]
     ) -> Found:
-        """Variants that share their scorer can pass its `scores`, to compute them once."""
-        if scores is None:
-            scores = self.scorer(features[self.layer].decode())
-        candidates = Candidates(scores, boxes, self.selection.max_per_image)
-        offsets = self.regressor(features["pool5"][:], candidates.rows)
+        return detect_together([self], boxes, features, image_size)[0]
+
+    def found(
+        self, candidates: Candidates, offsets: np.ndarray, image_size: tuple[int, int]
+    ) -> Found:
         regressed = clip(decode(candidates.boxes, offsets), *image_size)
         return Found(
             candidates.suppressed(candidates.boxes, self._suppression),
             candidates.suppressed(regressed, self._suppression),
         )
+
+
+def detect_together(
+    variants: Sequence[LinearHeads],
+    boxes: np.ndarray,
+    features: Mapping[str, FeatureRows],
+    image_size: tuple[int, int],
+) -> list[Found]:
+    """The variants read one layer. A scorer or a regressor that several share is applied once."""
+    values, pool5 = features[variants[0].layer].decode(), features["pool5"][:]
+    scorers = {id(each.scorer): each.scorer for each in variants}
+    scores = {key: scorer(values) for key, scorer in scorers.items()}
+    candidates = {
+        each: Candidates(scores[id(each.scorer)], boxes, each.selection.max_per_image)
+        for each in variants
+    }
+    offsets = {}
+    for regressor in {id(each.regressor): each.regressor for each in variants}.values():
+        rows = {each: candidates[each].rows for each in variants if each.regressor is regressor}
+        ends = np.cumsum([own.shape[1] for own in rows.values()])
+        joined = regressor(pool5, np.hstack(list(rows.values())))
+        offsets.update(zip(rows, np.split(joined, ends[:-1], axis=1)))
+    return [each.found(candidates[each], offsets[each], image_size) for each in variants]

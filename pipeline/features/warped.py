@@ -1,6 +1,6 @@
 """R-CNN's features: each region is warped, and has a pass of the network to itself."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable
 from functools import partial
 
 import numpy as np
@@ -12,20 +12,31 @@ from ..hardware.threads import map_ahead
 from ..hardware.winograd import use_winograd
 from .backbones.backbone import Backbone
 from .backbones.catalogue import create_backbone
+from .backbones.new_layers import PREFIX, WithNewLayers
+from .backbones.pretrained import as_tensors
 from .quantised import Features
 from .rounding import Quantised, fetched, quantise
 from .spec import NetworkSpec, Weights
 from .warp import Warp, Windows, flat_pixels
 
 _Job = Callable[[], dict[str, Features]]
+_Stream = Generator[dict[str, Features], None, None]
+
+
+def backbone_for(spec: NetworkSpec, weights: Weights) -> Backbone:
+    """The one that `weights` fit, with new layers if they have any. They are yet to be loaded."""
+    backbone = create_backbone(spec.name, spec.size, spec.options)
+    if (fc6 := weights.get(f"{PREFIX}fc6.weight")) is None:
+        return backbone
+    return WithNewLayers(backbone, inputs=fc6.shape[1], width=len(fc6))
 
 
 def load_network(
     spec: NetworkSpec, weights: Weights, layers: Collection[str]
 ) -> tuple[Backbone, Warp]:
     """The backbone, which shares the memory of `weights`, and the warp that feeds it."""
-    backbone = create_backbone(spec.name, spec.size, spec.options)
-    backbone.load({name: torch.from_numpy(array) for name, array in weights.items()}, layers)
+    backbone = backbone_for(spec, weights)
+    backbone.load(as_tensors(weights), layers)
     return backbone, Warp(spec.size, spec.context, spec.mode, backbone.mean, backbone.std)
 
 
@@ -51,9 +62,7 @@ class WarpedFeatures:
         [features] = self.stream([image], [boxes])
         return features
 
-    def stream(
-        self, images: Iterable[np.ndarray], boxes: Iterable[np.ndarray]
-    ) -> Iterator[dict[str, Features]]:
+    def stream(self, images: Iterable[np.ndarray], boxes: Iterable[np.ndarray]) -> _Stream:
         """A call for each image in turn. Decoding the next and using the last overlap with it.
 
         Batches never span images, so that a photograph gets the very features of the cache.
@@ -68,14 +77,14 @@ class WarpedFeatures:
 
         return self._joined(map(jobs, images, boxes))
 
-    def from_pool5(self, images: Iterable[Features]) -> Iterator[dict[str, Features]]:
+    def from_pool5(self, images: Iterable[Features]) -> _Stream:
         """What `stream` gives for fc6 and fc7, from cached pool5 and with no convolution."""
         return self._joined(
             [partial(self._extend, pool5[rows]) for rows in batches(len(pool5), self._chunk_size)]
             for pool5 in images
         )
 
-    def _joined(self, images: Iterable[list[_Job]]) -> Iterator[dict[str, Features]]:
+    def _joined(self, images: Iterable[list[_Job]]) -> _Stream:
         with true_float32():
             for parts in map_ahead(images, self.device):
                 yield {layer: Features.join([p[layer] for p in parts]) for layer in parts[0]}

@@ -10,12 +10,14 @@ import torch
 from torch import nn
 
 from ..errors import RcnnError
-from ..features.backbones.pretrained import as_arrays
+from ..features.backbones.pretrained import as_arrays, as_tensors
 from ..features.spec import Weights
 from ..hardware.devices import choose_dtype, true_float32
 from ..hardware.winograd import use_winograd
 
 _CURVE_POINTS, _FEWEST_STEPS_A_POINT = 100, 50
+# A CPU keeps only 32 bits of a seed. Multiples of this lie far apart within them.
+_SEED_STRIDE = 0x9E3779B1
 
 Tensors = tuple[Any, ...]  # each a tensor, or a record of them with a method `to(device)`
 
@@ -107,7 +109,7 @@ class Trainer:
         return as_arrays(tensors), {"curve": self.curve, "losses": self._losses}
 
     def resume(self, arrays: Weights, progress: dict[str, Any]) -> None:
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        tensors = as_tensors(arrays)
         self.step = int(tensors["step"])
         self.curve, self._losses = list(progress["curve"]), list(progress["losses"])
         self.model.load_state_dict({name: tensors[name] for name in self.model.state_dict()})
@@ -126,7 +128,7 @@ class Trainer:
         self.schedule.set_rate(self.optimiser, self.step)
         gpus = [] if self.device.type == "cpu" else [self.device]
         with torch.random.fork_rng(gpus, device_type=self.device.type if gpus else "cuda"):
-            torch.manual_seed(self.seed * 2**32 + self.step)
+            torch.manual_seed((self.seed * _SEED_STRIDE + self.step) % 2**32)
             with self._autocast():
                 losses = self.objective.losses(tuple(part.to(self.device) for part in batch))
         loss = torch.stack(list(losses.values())).sum()

@@ -1,49 +1,33 @@
-"""Fine-tuning's data: images decoded once, and the batches of windows drawn from them."""
+"""The batches of windows that fine-tuning draws."""
 
-import mmap
-from collections.abc import Iterable, Sequence
-from typing import IO, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from ..datasets.dataset import seeded_choice
 from ..errors import RcnnError
-from ..features.warp import Warp, Windows, flat_pixels
-from ..hardware.batching import has_room_for
 from .labels import BACKGROUND
 
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 100
+_HELD_OUT_BATCHES = 4
 
-class PixelBank:
-    """Every image in one flat array, which the warp reads in place.
 
-    It is a mapped file, of which the system keeps in memory only what it can spare. A GPU gets
-    its own copy if that fits in half of its free memory.
-    """
+@dataclass(frozen=True)
+class Sampling:
+    """How batches are drawn, and treated."""
 
-    def __init__(self, images: Iterable[np.ndarray], file: IO[bytes], device: torch.device) -> None:
-        sizes = []
-        for image in images:
-            file.write(flat_pixels(image).data)
-            sizes.append(image.shape[1::-1])
-        file.flush()
-        self.sizes = np.array(sizes, np.int64)
-        self.origins = np.cumsum([0, *self.sizes.prod(axis=1)[:-1]])
-        self._mapping = mmap.mmap(file.fileno(), 0)
-        self.pixels = torch.frombuffer(self._mapping, dtype=torch.int32)
-        if has_room_for(device, self.pixels.nbytes):
-            self.pixels = self.pixels.to(device)
-
-    def warp(self, warp: Warp, batch: "Batch") -> torch.Tensor:
-        origins, sizes = self.origins[batch.images], self.sizes[batch.images]
-        warped = warp(self.pixels, Windows(batch.boxes, origins, sizes, batch.mirrored))
-        # The pages stay in the system's cache, but stop counting against this process.
-        if hasattr(mmap, "MADV_DONTNEED"):
-            self._mapping.madvise(mmap.MADV_DONTNEED)
-        return warped
+    batch_size: int
+    foreground_fraction: float
+    mirror: bool
+    freeze_batch_norm: bool
+    seed: int
 
 
 class Batch(NamedTuple):
     images: np.ndarray
+    rows: np.ndarray  # each window's place among its image's regions
     boxes: np.ndarray
     mirrored: np.ndarray
     labels: np.ndarray
@@ -56,6 +40,7 @@ class WindowPool:
         self, images: Sequence[int], boxes: Sequence[np.ndarray], labels: Sequence[np.ndarray]
     ) -> None:
         self.images = np.repeat(np.array(images, np.int32), [len(each) for each in boxes])
+        self.rows = np.concatenate([np.arange(0), *map(np.arange, map(len, boxes))], dtype=np.int32)
         self.boxes = np.concatenate([np.empty((0, 4)), *boxes], dtype=np.float32)
         self.labels = np.concatenate([np.empty(0, np.int64), *labels])
         self.foreground = np.flatnonzero(self.labels > BACKGROUND)
@@ -69,7 +54,7 @@ class WindowPool:
         if not self.has_both_kinds:
             raise RcnnError(
                 "fine-tuning needs both foreground and background regions: change "
-                "finetune.positive_iou, or raise proposals.max_boxes"
+                "finetune.positive_iou, or keep more proposals"
             )
 
     def draw(
@@ -77,8 +62,45 @@ class WindowPool:
     ) -> Batch:
         """Uniformly and with replacement from each pool, with no balance of images or classes."""
         objects = min(max(1, round(size * foreground_fraction)), size - 1)
-        rows = np.concatenate(
+        drawn = np.concatenate(
             [rng.choice(self.foreground, objects), rng.choice(self.background, size - objects)]
         )
         mirrored = (rng.random(size) < 0.5) & mirror
-        return Batch(self.images[rows], self.boxes[rows], mirrored, self.labels[rows])
+        windows = self.images[drawn], self.rows[drawn], self.boxes[drawn]
+        return Batch(*windows, mirrored, self.labels[drawn])
+
+
+def window_pools(
+    ids: Sequence[str], boxes: Sequence[np.ndarray], labels: Sequence[np.ndarray]
+) -> tuple[WindowPool, WindowPool]:
+    """Windows to train on, and windows from a few other images to watch progress on."""
+    count = min(int(len(ids) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
+    held_out = set(seeded_choice(ids, count, "held out"))
+
+    def pool(is_held_out: bool) -> WindowPool:
+        rows = [row for row, id in enumerate(ids) if (id in held_out) == is_held_out]
+        return WindowPool(rows, [boxes[row] for row in rows], [labels[row] for row in rows])
+
+    training = pool(False)
+    training.require_both_kinds()
+    return training, pool(True)
+
+
+class Draws:
+    """A batch depends on its step alone."""
+
+    def __init__(self, sampling: Sampling, training: WindowPool, held_out: WindowPool) -> None:
+        self.sampling, self._training, self._held_out = sampling, training, held_out
+
+    def training(self, step: int) -> Batch:
+        return self._draw(self._training, step, mirror=self.sampling.mirror)
+
+    def held_out(self) -> list[Batch]:
+        """The same few batches each time, or none if the data is too small to spare them."""
+        count = _HELD_OUT_BATCHES if self._held_out.has_both_kinds else 0
+        return [self._draw(self._held_out, index, mirror=False) for index in range(count)]
+
+    def _draw(self, pool: WindowPool, step: int, *, mirror: bool) -> Batch:
+        sampling = self.sampling
+        rng = np.random.default_rng([sampling.seed, step])
+        return pool.draw(rng, sampling.batch_size, sampling.foreground_fraction, mirror=mirror)

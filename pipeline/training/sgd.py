@@ -8,6 +8,7 @@ from torch import nn
 
 _RATE_DECAY = 0.1
 _BIAS_RATE_FACTOR = 2
+_NEW = ("head.", "backbone.new.")  # how the names of parameters start that were not pretrained
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Sgd:
         members = {}
         for name, parameter in model.named_parameters():
             is_bias = name.endswith("bias")
-            factor = self.head_rate_factor if name.startswith("head.") else 1
+            factor = self.head_rate_factor if name.startswith(_NEW) else 1
             factor *= _BIAS_RATE_FACTOR if is_bias else 1
             decay = self.weight_decay if parameter.ndim > 1 and not is_bias else 0
             members.setdefault((factor, decay), []).append(parameter)
@@ -38,7 +39,7 @@ class Sgd:
             {"params": parameters, "factor": factor, "weight_decay": decay}
             for (factor, decay), parameters in members.items()
         ]
-        return torch.optim.SGD(groups, self.learning_rate, self.momentum)
+        return torch.optim.SGD(groups, self.learning_rate, self.momentum, fused=True)
 
     def set_rate(self, optimiser: torch.optim.Optimizer, step: int) -> None:
         rate, last_rate = self.rate(step), self.rate(max(step - 1, 0))

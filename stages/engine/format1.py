@@ -5,14 +5,17 @@ They held a digest of that release's source files, whose code is each function's
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...cache.fingerprint import fingerprint
 from ...cache.image_file import ImageFile
-from ...pipeline.features.spec import NetworkSpec, Weights
+from ...pipeline.features.spec import NetworkSpec
 from ...pipeline.proposals.proposer import ProposerSpec
+
+if TYPE_CHECKING:
+    from ...pipeline.training.finetuning import Start
 
 REVISION = 1
 
@@ -26,16 +29,19 @@ def proposals_key(spec: ProposerSpec, images: Sequence[ImageFile]) -> str:
     return fingerprint((_SEARCH_CODE, settings, {"proposals.file": None}), _identities(images))
 
 
+def fine_tuned_alike(version: int | str, start: "Start") -> bool:
+    """Revision 2 moved AlexNet's dropout. For other networks, its recipe is the release's."""
+    return version == 2 and start.spec.name != "alexnet" and not start.new_width
+
+
 def finetune_key(
-    spec: NetworkSpec,
+    start: "Start",
     settings: dict[str, Any],
-    classes: int,
-    start: Weights,
     images: Sequence[ImageFile],
     *boxes_and_labels: list[np.ndarray],
 ) -> str:
-    recipe = _FINETUNE_CODE, _without_options(spec), settings, classes
-    return fingerprint(recipe, start, _identities(images), *boxes_and_labels)
+    recipe = _FINETUNE_CODE, _without_options(start.spec), settings, start.classes
+    return fingerprint(recipe, start.weights, _identities(images), *boxes_and_labels)
 
 
 def features_key(

@@ -1,6 +1,7 @@
 """Reading what earlier stages made."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +55,52 @@ def image_files(run: Run, samples: Iterable[Sample]) -> list[ImageFile]:
     ]
 
 
-def read_proposals(run: Run) -> dict[str, np.ndarray]:
-    """Each image's best `proposals.max_boxes`, by id."""
-    return {
-        id: boxes[: run.params.proposals.max_boxes].copy()
-        for name in run.result(Proposals).kept
-        for id, boxes in unpack_boxes(run.store.load(name)).items()
-    }
+def image_marks(run: Run, samples: Iterable[Sample]) -> np.ndarray:
+    """64 bits of each file's digest, by which a model can say what it was trained on."""
+    return np.array([int(str(each.digest)[:16], 16) for each in image_files(run, samples)], "u8")
+
+
+def is_for_training(run: Run, sample: Sample) -> bool:
+    key = "training ids", run.key("prepare")
+    return sample.id in run.remembered(key, lambda: {each.id for each in dataset_of(run).train})
+
+
+def budget_of(run: Run, sample: Sample) -> int | None:
+    """How many proposals an image keeps. A validation image counts as a training image."""
+    own = run.params.proposals
+    return (
+        own.max_train_boxes
+        if own.max_train_boxes and is_for_training(run, sample)
+        else own.max_boxes
+    )
+
+
+class StoredBoxes(NamedTuple):
+    """Where some images' boxes lie. A large dataset's are too many to hold at once."""
+
+    store: Store
+    images: list[tuple[Sample, str, int | None]]  # with its shard and its budget
+    with_objects: bool
+
+    def read(self) -> Iterator[np.ndarray]:
+        unpacked = lru_cache(1)(lambda name: unpack_boxes(self.store.load(name)))
+        for sample, name, budget in self.images:
+            proposals = unpacked(name)[sample.id][:budget].copy()
+            yield training_regions(sample, proposals) if self.with_objects else proposals
+
+
+def find_boxes(run: Run, samples: Iterable[Sample], *, with_objects: bool = False) -> StoredBoxes:
+    """Each image's proposals, or `with_objects` its `training_regions`."""
+    shards = run.remembered(
+        ("shards of boxes", run.key("proposals")),
+        lambda: {id: name for name, ids in run.result(Proposals).kept.items() for id in ids},
+    )
+    images = [(sample, shards[sample.id], budget_of(run, sample)) for sample in samples]
+    return StoredBoxes(run.store, images, with_objects)
+
+
+def read_proposals(run: Run, samples: Iterable[Sample]) -> list[np.ndarray]:
+    return list(find_boxes(run, samples).read())
 
 
 def training_regions(sample: Sample, proposals: np.ndarray) -> np.ndarray:
@@ -142,13 +182,12 @@ def find_features(
 
 
 def _pooled(run: Run, samples: Sequence[Sample]) -> Iterator[PooledShard]:
-    proposals, training = read_proposals(run), {sample.id for sample in dataset_of(run).train}
     for shard in find_maps(run, samples):
         regions = [
-            (training_regions(each, proposals[each.id]), len(each.gt_boxes))
-            if each.id in training
-            else (proposals[each.id], 0)
-            for each in shard.samples
+            (training_regions(each, own), len(each.gt_boxes))
+            if is_for_training(run, each)
+            else (own, 0)
+            for each, own in zip(shard.samples, read_proposals(run, shard.samples))
         ]
         yield PooledShard(shard, regions)
 
@@ -175,11 +214,10 @@ def read_scored_regions(run: Run) -> list[np.ndarray] | None:
     """The regions of each scored image: proposed, learned, or none for a one-stage method."""
     detected, scored = run.result(Detected), split_of(run).scored
     if "proposals" in run.stages:
-        regions = read_proposals(run)
-    elif detected.learned_regions:
-        regions = unpack_boxes(run.store.load(detected.learned_regions))
-    else:
+        return read_proposals(run, scored)
+    if not detected.learned_regions:
         return None
+    regions = unpack_boxes(run.store.load(detected.learned_regions))
     return [regions[sample.id] for sample in scored]
 
 

@@ -21,7 +21,7 @@ class Prepared(Record):
 class Proposals(Record):
     stage: ClassVar[str] = "proposals"
 
-    kept: list[str]  # the shards whose first `proposals.max_boxes` boxes go on
+    kept: dict[str, list[str]]  # the shards whose first boxes go on, with the ids in each
     search: ProposerSpec  # for new images
     shape_prior: list[float] | None
     tensors: dict[str, str]  # a learned proposer's: each group's name in the store
@@ -32,12 +32,13 @@ class Network(Record):
 
     spec: NetworkSpec
     weights: str  # their name in the store, which ends in their digest
+    trunk: str  # those that make pool5: the pretrained ones, if only the head was fine-tuned
+    trunk_layers: list[str]  # what is cached from their pass, since it cannot be had later
     head: str | None  # the name of the softmax, if it was fine-tuned
     grid: tuple[int, ...]  # pool5's channels, rows and columns
     mean: tuple[float, ...]
     std: tuple[float, ...]
     tensors: dict[str, list[str]]  # by layer, the names of those that it needs
-    derived: tuple[str, ...]  # the layers that follow from pool5 alone
 
 
 class IndexEntry(BaseModel):

@@ -79,11 +79,6 @@ def test_the_matching_threshold_is_swept_but_never_chosen(copied):
     assert [p.changes["evaluate.match_iou"] for p in grid.points if p.is_chosen] == [0.5]
 
 
-def test_the_page_says_when_the_network_saw_the_validation_images(copied):
-    _, folder = ablate(copied, "finetune.iterations=2", "features.layer=pool5")
-    assert "validation images included" in (folder / "report.html").read_text()
-
-
 @pytest.mark.parametrize(
     ("spec", "message"),
     [

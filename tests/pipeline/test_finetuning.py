@@ -6,16 +6,18 @@ import pytest
 import timm
 import torch
 from rcnn.pipeline import RcnnError
+from rcnn.pipeline.features.backbones.catalogue import create_backbone
 from rcnn.pipeline.features.backbones.pretrained import as_arrays
 from rcnn.pipeline.features.spec import NetworkSpec
 from rcnn.pipeline.features.warp import Windows, flat_pixels
-from rcnn.pipeline.training.finetuning import Sampling, WindowClassification
+from rcnn.pipeline.training.banks import PixelBank, RowBank
+from rcnn.pipeline.training.finetuning import Start, WindowClassification
 from rcnn.pipeline.training.labels import window_labels
 from rcnn.pipeline.training.loop import Trainer
-from rcnn.pipeline.training.sampling import PixelBank, WindowPool
+from rcnn.pipeline.training.sampling import Draws, Sampling, WindowPool
 from rcnn.pipeline.training.sgd import Sgd
 from rcnn.stages.params import Params
-from support import picture, random_boxes, sample
+from support import features, picture, random_boxes, sample
 
 PAPER = Params().finetune.model_dump()
 SHORT = PAPER | {"iterations": 7, "batch_size": 16}
@@ -37,12 +39,12 @@ def trainer():
     def make(recipe=SHORT, precision="float32"):
         torch.manual_seed(0)
         weights = as_arrays(timm.create_model("test_resnet").state_dict())
-        spec, sampling = (
-            NetworkSpec("test_resnet", 32, 2, "warp", precision),
-            part(Sampling, recipe),
+        start = Start(
+            NetworkSpec("test_resnet", 32, 2, "warp", precision), weights, 2, recipe["width"]
         )
-        objective = WindowClassification(spec, weights, 2, sampling, bank, (POOL, POOL))
-        objective.model.backbone.net.drop_rate = 0.5  # Dropout must survive a resume too.
+        objective = WindowClassification(start, Draws(part(Sampling, recipe), POOL, POOL), bank)
+        if not recipe["width"]:
+            objective.model.backbone.net.drop_rate = 0.5  # Dropout must survive a resume too.
         return Trainer(objective, part(Sgd, recipe), seed=0, device=CPU, precision=precision)
 
     with tempfile.TemporaryFile() as file:
@@ -60,22 +62,64 @@ def test_labels_on_both_sides_of_the_threshold():
 
 
 def test_a_batch_is_32_foreground_and_96_background_windows(trainer):
-    made = trainer(PAPER).objective
-    batches = [made.windows(POOL, step, mirror=True) for step in range(20)]
+    draws = trainer(PAPER).objective.draws
+    batches = list(map(draws.training, range(20)))
     for batch in batches:
         assert ((batch.labels > 0).sum(), (batch.labels == 0).sum()) == (32, 96)
     assert 0.45 < np.mean([batch.mirrored for batch in batches]) < 0.55
     assert not np.array_equal(batches[0].boxes, batches[1].boxes)
-    assert not made.windows(POOL, 0, mirror=False).mirrored.any()
+    assert not draws.held_out()[0].mirrored.any()
 
 
 def test_the_bank_warps_as_single_images_do(trainer):
     made = trainer().objective
-    batch = made.windows(POOL, 0, mirror=False)
-    for row, found in enumerate(made.bank.warp(made.warp, batch)):
+    batch, [warp] = made.draws.held_out()[0], made.inputs.args
+    for row, found in enumerate(made.inputs(batch)):
         image = IMAGES[batch.images[row]]
         own = Windows.of_image(image, batch.boxes[[row]])
-        assert torch.equal(found, made.warp(torch.from_numpy(flat_pixels(image)), own)[0])
+        assert torch.equal(found, warp(torch.from_numpy(flat_pixels(image)), own)[0])
+
+
+def test_the_row_bank_holds_just_the_windows_that_are_drawn():
+    values = np.random.default_rng(0).normal(size=(3, 10, 7))
+    batches = [POOL.draw(np.random.default_rng(step), 4, 0.25, mirror=False) for step in range(3)]
+    with tempfile.TemporaryFile() as file:
+        bank = RowBank(batches, map(features, values), file)
+        assert file.tell() == 7 * len({each for b in batches for each in zip(b.images, b.rows)})
+        for batch in batches:
+            assert np.allclose(bank(batch), values[batch.images, batch.rows], atol=0.02)
+            assert np.array_equal(batch.boxes, POOL.boxes[10 * batch.images + batch.rows])
+
+
+def test_new_layers_learn_at_the_heads_rate_from_standardised_input(trainer):
+    made = trainer(SHORT | {"width": 16})
+    backbone = made.model.backbone.eval()
+    pool5 = backbone(made.objective.batch(0)[0], ["pool5"])["pool5"].flatten(1)
+    standard = (pool5 - backbone.new.mean) * backbone.new.gain
+    assert standard.mean(dim=0).abs().max() < 1e-3
+    assert standard.std().item() == pytest.approx(1, abs=1e-3)
+    next(made.steps())
+    rates = {id(p): g["lr"] for g in made.optimiser.param_groups for p in g["params"]}
+    assert [rates[id(each.weight)] for each in (backbone.new.fc6, backbone.trunk.net.bn1)] == [
+        0.01,
+        0.001,
+    ]
+
+
+@pytest.mark.parametrize("name", ["alexnet", "vgg16"])
+def test_dropout_follows_fc6_and_fc7(name):
+    parts = [type(each).__name__ for each in create_backbone(name).net.classifier]
+    assert [each for each in parts if each != "Identity"] == ["Linear", "ReLU", "Dropout"] * 2
+
+
+def test_the_seed_alone_changes_dropout(trainer):
+    def losses(seed):
+        made = trainer()
+        made.seed = seed  # The batches and the first weights stay those of seed 0.
+        return tuple(made.steps())
+
+    assert losses(1) == losses(1)
+    assert len({losses(seed)[0] for seed in (0, 1, 2)}) == 3
 
 
 def test_each_groups_rate_and_decay(trainer):
@@ -110,9 +154,9 @@ def test_momentum_holds_the_rate_as_caffe_does(trainer):
     assert torch.allclose(bias, expected, atol=1e-7)
 
 
-@pytest.mark.parametrize("stop", [2, 3])
-def test_a_resumed_run_ends_with_the_same_weights(trainer, stop):
-    whole, first, second = trainer(), trainer(), trainer()
+@pytest.mark.parametrize(("stop", "width"), [(2, None), (3, None), (3, 16)])
+def test_a_resumed_run_ends_with_the_same_weights(trainer, stop, width):
+    whole, first, second = (trainer(SHORT | {"width": width}) for _ in range(3))
     list(whole.steps())
     for _ in zip(range(stop), first.steps()):
         first._held_out()

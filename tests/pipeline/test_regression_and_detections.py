@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from rcnn.pipeline.boxes.coding import decode, encode
 from rcnn.pipeline.boxes.overlap import iou
 from rcnn.pipeline.boxes.suppression import create_suppression, top_k
 from rcnn.pipeline.detectors.candidates import Candidates, DatasetCap, Selection
-from rcnn.pipeline.detectors.linear_heads import LinearHeads
+from rcnn.pipeline.detectors.linear_heads import LinearHeads, detect_together
 from rcnn.pipeline.features.quantised import Features
 from rcnn.pipeline.heads.ridge import Regressor, train_regressor
 from rcnn.pipeline.heads.scorer import Scorer
@@ -47,6 +49,46 @@ def test_the_fit_is_ridge_on_scaled_features_and_centred_targets(width, monkeypa
     offsets = regressor(Features.join([each.features["pool5"] for each in images]), rows)
     assert np.allclose(offsets[0], ridge.predict(design[rows[0]]) + targets.mean(axis=0), atol=1e-4)
     assert not offsets[1].any()
+
+
+def test_ten_times_the_examples_take_little_more_memory():
+    rng, item = np.random.default_rng(0), sample([(20, 20, 70, 80)])
+    image = regions(item, item.boxes + rng.normal(0, 1, (49, 4)), rng.random((50, 1500)))
+
+    def peak(images):
+        tracemalloc.start()
+        _, [count] = train_regressor([image] * images, images, 1, min_iou=0.6, penalty=1000)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert count == 50 * images
+        return most
+
+    peak(1)  # Compiling takes memory too.
+    assert peak(400) < 1.5 * peak(40)
+
+
+def test_variants_share_a_regressors_work_and_find_what_each_would_alone(monkeypatch):
+    rng, calls, apply = np.random.default_rng(0), [], Regressor.__call__
+
+    def drawn(*shape):
+        return rng.normal(0, 0.1, shape).astype(np.float32)
+
+    shared, other = (Regressor(drawn(2, 4, 9), drawn(2, 4)) for _ in range(2))
+    variants = [
+        LinearHeads(
+            Selection(max_per_image=most, nms_iou=0.3),
+            "pool5",
+            Scorer(drawn(2, 9), drawn(2), np.ones(2, bool)),
+            regressor,
+        )
+        for most, regressor in ((20, shared), (5, other), (12, shared), (20, shared))
+    ]
+    image = random_boxes(rng, 30), {"pool5": features(rng.normal(size=(30, 9)))}, (100, 100)
+    alone = [each(*image).regressed.detections for each in variants]
+    monkeypatch.setattr(Regressor, "__call__", lambda *a: calls.append(a) or apply(*a))
+    for found, expected in zip(detect_together(variants, *image), alone, strict=True):
+        np.testing.assert_equal(vars(found.regressed.detections), vars(expected))
+    assert len(calls) == 2
 
 
 def test_a_one_pixel_object_gives_finite_weights():

@@ -156,7 +156,8 @@ def test_fasters_regions_feed_classic_rcnn_whose_model_then_stands_alone(
     update(folder := fresh({"proposals.method": "rpn", "proposals.file": file}), "report")
     theirs, ours = (read_scored_regions(open_workspace(f).run) for f in (ran("faster"), folder))
     assert all(np.allclose(a[:5], b[:5], atol=0.01) for a, b in zip(theirs, ours, strict=True))
-    assert "come from a trained network" in (folder / "results/report.html").read_text()
+    with pytest.raises(RcnnError, match="was trained on 4 of the images of val"):
+        studies.ablate(open_workspace(folder))
 
     passes.clear()
     set_params(folder, {"proposals.max_boxes": 10})
@@ -172,6 +173,16 @@ def test_fasters_regions_feed_classic_rcnn_whose_model_then_stands_alone(
         Detector(foreign)
     with pytest.raises(RcnnError, match="only faster has an RPN"):
         update(fresh({"proposals.method": "rpn", "proposals.file": file}))
+
+
+def test_a_proposer_that_never_saw_the_validation_images_may_propose_in_them(
+    copy, fresh, update
+):
+    set_params(first := copy("faster"), {"evaluate.split": "validation"})
+    update(first)
+    own = {"proposals.method": "rpn", "proposals.file": str(first / "results/model.safetensors")}
+    study, _ = studies.ablate(open_workspace(fresh(own)), ["svm.negative_iou=0.1"])
+    assert study.points[0].validation.images == 4
 
 
 def test_a_workspace_changes_its_method_and_dvc_follows(copy, ran, make, tmp_path, passes):

@@ -51,6 +51,7 @@ def network():
 """,
     "own_rule.py": "def lower(boxes, scores, threshold):\n    return scores - 1\n",
 }
+HEAD = {"finetune.scope": "head", "finetune.width": 16, "finetune.iterations": 3}
 COSTLY = ("proposals/boxes", "finetune/head", "features/pool5", "features/fc7")
 
 
@@ -101,6 +102,7 @@ def baseline(tiny, finished, tmp_path_factory):
     small = {"data.max_train_images": 6, "data.max_test_images": 4, "proposals.max_boxes": 12}
     settings = {
         "plain": lambda: {"finetune.iterations": 2, "proposals.keep": "by_shape"},
+        "head": lambda: HEAD,
         "report": dict,
         "imported": lambda: imported_inputs(Path(tiny["data.path"]), root),
         "alexnet": lambda: random_network("alexnet", root),
@@ -167,6 +169,7 @@ def test_every_file_in_a_key_has_an_edit(finished):
         *({"method.name": name} for name in METHODS),
         {"method.name": "faster", "train.scope": "network"},
         learned_proposals(finished),
+        HEAD,
     ]
     runs = list(map(open_workspace(finished).run.variant, variants))
     codes = [
@@ -191,13 +194,15 @@ def test_an_edited_workspace_ends_as_a_fresh_one(copies, name, file):
     assert results(new) != before
 
 
-@pytest.mark.parametrize("name", [*METHODS, "end_to_end", "learned"])
+@pytest.mark.parametrize("name", [*METHODS, "head", "end_to_end", "learned"])
 def test_all_the_code_that_a_stage_runs_is_in_its_key_or_says_that_it_is_not(
     fresh, baseline, monkeypatch, name
 ):
     run = open_workspace(fresh({"finetune.iterations": 2, "proposals.keep": "by_shape"})).run
     if name == "learned":
         run = run.variant(learned_proposals(baseline("faster")[2]))
+    elif name == "head":
+        run = run.variant(HEAD)
     elif name == "end_to_end":
         run = run.variant(successor("faster") | {"train.scope": "network"})
     else:
@@ -265,7 +270,7 @@ def test_edits_to_readers_and_progress_rebuild_nothing_costly(copies):
     for file, old, new in (
         ("pipeline/datasets/voc.py", "20_000_000", "30_000_000"),
         ("stages/proposals.py", 'count, "proposals")', 'count, "searching")'),
-        ("stages/features.py", '"regions")', '"windows")'),
+        ("stages/results/extracting.py", '"regions")', '"windows")'),
     ):
         edit(site / "rcnn" / file, old, new)
     assert "finetune" in mutants.with_package(site, mutants.update, "evaluate", done)[0]
@@ -281,7 +286,7 @@ def test_a_recorded_refactoring_keeps_the_caches_and_a_new_revision_does_not(cop
     assert costly_files(done) == before
 
     recorded = json.loads((file := site / "rcnn/stages/engine/revisions.json").read_text())
-    recorded["rcnn.stages.features:extract_shard"]["revision"] += 1
+    recorded["rcnn.stages.results.extracting:extract_shard"]["revision"] += 1
     write(file, recorded)
     edit(warp, "(step + 0.5)", "(step + 0.50001)")
     call(site, f"{sys.executable} -B -m rcnn.stages.engine.revisions")

@@ -58,7 +58,7 @@ def test_all_three_run_are_swept_and_reach_new_images(fresh, update, tmp_path, m
         {"sigma": 0.5},
         {"width": 64},
     )
-    assert {len(boxes) for boxes in read_proposals(run).values()} == {27}
+    assert {len(boxes) for boxes in read_proposals(run, dataset_of(run).train)} == {27}
 
     specs = ["detect.options.sigma=0.01", "detect.suppression=greedy", "backbone.options.width=16"]
     study, _ = studies.ablate(open_workspace(folder), specs)

@@ -29,7 +29,9 @@ from safetensors.torch import save_file
 from support import call, edit, scored_map, set_params, write
 
 RELEASE = "cb068e7"  # format 1
-RELEASED_REVISIONS = {"search_shard": 1, "fine_tune": 1, "extract_shard": 1}
+# The revisions that must give its outputs. For fine-tuning, AlexNet is the one exception.
+RELEASED_REVISIONS = {"search_shard": 1, "fine_tune": 2, "extract_shard": 1}
+NEW_KEYS = ("finetune.scope", "finetune.width")
 
 # The release's command, which stops after saving its third step's checkpoint.
 INTERRUPTED = """
@@ -71,7 +73,9 @@ def released(tiny, tmp_path_factory):
         "finetune.iterations": 4,
         "detect.mean_per_image": 1000,
     }
-    settings = " ".join(f"--set={key}={value}" for key, value in changes.items())
+    settings = " ".join(
+        f"--set={key}={value}" for key, value in changes.items() if key not in NEW_KEYS
+    )
     rcnn, script = f"{sys.executable} -m rcnn.cli", write(folder / "stop.py", INTERRUPTED)
     call(folder, f"{rcnn} init old --preset=quick {settings} && cp -a old stopped")
     call(folder, f"{rcnn} run evaluate -C old && {rcnn} evaluate old --out old/evaluation")
@@ -161,6 +165,16 @@ def test_its_features_serve_auto_precision_only(released, tmp_path, update, netw
     assert len(network_regions) == 18
 
 
+def test_its_features_lend_their_rows_to_another_budget(
+    released, tmp_path, update, network_regions
+):
+    folder = Path(shutil.copytree(released / "auto", tmp_path / "workspace"))
+    update(folder)
+    set_params(folder, {"proposals.max_boxes": 9})
+    update(folder)
+    assert network_regions == [1] * 18
+
+
 def test_its_unfinished_fine_tuning_resumes(released, tmp_path, rcnn, steps):
     folder = Path(shutil.copytree(released / "stopped", tmp_path / "workspace"))
     assert "Removed 0 files" in rcnn("clean", "-C", folder).out
@@ -175,7 +189,8 @@ def test_its_dvc_yaml_becomes_todays_and_keeps_the_users_additions(old, fresh, r
         "run svm\n    desc: mine\n    deps:\n    - mine.py\n",
     )
     assert rcnn("digests", "-C", old).code == 0
-    stages, expected = (read_yaml(each / "dvc.yaml")["stages"] for each in (old, fresh()))
+    tuned = fresh({"finetune.iterations": 4})
+    stages, expected = (read_yaml(each / "dvc.yaml")["stages"] for each in (old, tuned))
     expected["svm"] |= {"desc": "mine", "deps": ["mine.py", *expected["svm"]["deps"]]}
     for entry in (*stages.values(), *expected.values()):
         entry.get("deps", []).sort()

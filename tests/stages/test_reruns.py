@@ -16,6 +16,7 @@ from rcnn.pipeline import RcnnError, read_image, selective_search
 from rcnn.stages import proposals
 from rcnn.stages.machine import Machine
 from rcnn.stages.results.reading import (
+    dataset_of,
     read_detections,
     read_proposals,
 )
@@ -192,9 +193,8 @@ def test_shards_of_two_precisions_never_share_a_name_or_a_run(
         monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
         update(folder, "features")
         run = open_workspace(folder).run
-        return {
-            name: run.store.load(name).meta["precision"] for name in run.result(FeatureIndex).shards
-        }
+        names = [name for name in run.result(FeatureIndex).shards if "contents" not in name]
+        return {name: run.store.load(name).meta["precision"] for name in names}
 
     first, second = (fresh({"backbone.precision": "auto"}, name) for name in ("first", "second"))
     half, full = shards(first, True), shards(second, False)
@@ -246,11 +246,12 @@ def test_proposals_depend_on_neither_workers_nor_shards(fresh, finished, tiny, m
     monkeypatch.setattr(proposals, "_IMAGES_TO_REPAY_A_PROCESS", 1)
     workspace = open_workspace(fresh(), Machine(workers=2))
     workspace.update("proposals")
-    found = read_proposals(workspace.run)
-    np.testing.assert_equal(found, read_proposals(open_workspace(finished).run))
+    samples = [*dataset_of(workspace.run).train, *dataset_of(workspace.run).test]
+    found = read_proposals(workspace.run, samples)
+    np.testing.assert_equal(found, read_proposals(open_workspace(finished).run, samples))
     image = read_image(Path(tiny["data.path"], "JPEGImages/synthetic_0003.jpg"))
     alone = selective_search(image, working_size=160, min_side=10)
-    assert np.array_equal(found["synthetic_0003"], alone[:40])
+    assert np.array_equal(found[3], alone[:40])
 
 
 @pytest.mark.parametrize("split", ["test", "validation"])

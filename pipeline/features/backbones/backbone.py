@@ -35,6 +35,11 @@ class Backbone(nn.Module):
         super().__init__()
         self.name, self.size, self.mean, self.std = name, size, mean, std
 
+    @property
+    def underived(self) -> list[str]:
+        """The layers that only a whole pass gives."""
+        return [layer for layer in self.layers if layer not in self.derived]
+
     def forward(self, batch: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
         """Each of `layers` from one pass: pool5 as N x channels x rows x columns, others flat."""
         grid, top = self._grid_and_top(batch)
@@ -80,6 +85,10 @@ class Backbone(nn.Module):
     def adapt(self, weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """A weight file's tensors, named and shaped as `net` wants them."""
         return dict(weights)
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """By the names that a weight file has for them."""
+        return self.net.state_dict()
 
     def tensors_for(self, layer: str) -> list[str]:
         """The names of the tensors that computing `layer` needs."""

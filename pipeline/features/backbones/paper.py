@@ -23,6 +23,9 @@ class PaperBackbone(Backbone):
         linear = [i for i, part in enumerate(self.net.classifier) if isinstance(part, nn.Linear)]
         self.fc6, self.fc7, end = linear
         self.net.classifier = self.net.classifier[:end]
+        if name == "alexnet":  # torchvision's dropout precedes fc6 and fc7; the original's follows.
+            self.net.classifier[0] = nn.Identity()
+            self.net.classifier.append(nn.Dropout())
 
     def forward(self, batch: torch.Tensor, layers: Collection[str]) -> dict[str, torch.Tensor]:
         pool5 = average_pool(self.net.features(batch), self.net.avgpool.output_size[0])

@@ -27,6 +27,11 @@ def as_arrays(tensors: Mapping[str, torch.Tensor]) -> Weights:
     }
 
 
+def as_tensors(weights: Weights) -> dict[str, torch.Tensor]:
+    """They share their memory."""
+    return {name: torch.from_numpy(array) for name, array in weights.items()}
+
+
 def _download(backbone: Backbone) -> Mapping[str, torch.Tensor]:
     try:
         return backbone.download()
