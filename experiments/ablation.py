@@ -33,8 +33,9 @@ STUDIES: dict[str, tuple[str, list[Any]]] = {
 }
 _OWN_STUDIES = ("negatives", "foreground", "imbalance", "nms")
 SPLITS = ("validation", "test")
-# These change the question, not the detector: a looser match would always "win".
-_NEVER_CHOSEN = ("evaluate.", "data.")
+# These change the question, not the detector: a looser match would always "win". So would more
+# proposals in the validation images, which the test images never get.
+_NEVER_CHOSEN = ("evaluate.", "data.", "proposals.max_train_boxes")
 
 Axes = dict[str, list[Any]]
 
@@ -93,12 +94,7 @@ def run_study(base: Run, axes: Axes, *, grid: bool = False) -> Study:
         raise RcnnError("method.name cannot be varied: `rcnn lineage` compares the methods")
     if "train.scope" in axes:
         raise RcnnError("train.scope cannot be varied: `rcnn evaluate` compares two workspaces")
-    if base.params.finetune.iterations == 0 and "finetune.iterations" not in axes:
-        for key in (key for key in axes if key.startswith("finetune.")):
-            raise RcnnError(f"{key} has no effect while finetune.iterations is 0")
-    if base.params.finetune.scope == "head" and "finetune.scope" not in axes:
-        for key in axes.keys() & {"finetune.mirror", "finetune.freeze_batch_norm"}:
-            raise RcnnError(f"{key} has no effect while finetune.scope is head")
+    _refuse_idle_keys(base.params, axes)
     with_defaults = checked_plugins(base.params, base.folders)
     baseline = {key: with_defaults.get(key) for key in axes}
     axes = {key: _distinct([*values, baseline[key]]) for key, values in axes.items()}
@@ -123,6 +119,20 @@ def run_study(base: Run, axes: Axes, *, grid: bool = False) -> Study:
             for index, changes in enumerate(family)
         ]
     return Study(axes, grid, baseline, points, runs)
+
+
+def _refuse_idle_keys(params: Params, axes: Axes) -> None:
+    """Fine-tuning's keys have no effect under some settings, unless those vary too."""
+    tuning = {key for key in axes if key.startswith("finetune.")}
+    idle_under = [
+        ({"finetune.iterations": 0}, tuning),
+        ({"finetune.scope": "head"}, tuning & {"finetune.mirror", "finetune.freeze_batch_norm"}),
+        ({"finetune.scope": "head", "features.layer": "pool5"}, tuning),
+    ]
+    for settings, idle in idle_under:
+        if idle and axes.keys().isdisjoint(settings) and params.flat(*settings) == settings:
+            state = " and ".join(f"{key} is {value}" for key, value in settings.items())
+            raise RcnnError(f"{min(idle)} has no effect while {state}")
 
 
 def _distinct(values: list[Any]) -> list[Any]:

@@ -7,14 +7,18 @@ from ..pipeline.errors import RcnnError, listed
 from ..stages.engine.run import Run
 from ..stages.params import Params
 
-_QUICK = {
+# A modern network's own fc7 is an average over positions, which says little of how well a box fits.
+_NEW_HEAD = {
+    "finetune.scope": "head",
+    "finetune.width": 512,
+    "finetune.decay_every": 0.8,
+    "finetune.freeze_batch_norm": True,  # for those who change the scope to `network`
+}
+_QUICK = _NEW_HEAD | {
     "proposals.max_boxes": 300,
     "backbone.name": "resnet18.a1_in1k",
     "warp.size": 128,
-    "finetune.iterations": 0,
-    # For those who turn fine-tuning on: a run of a few hundred steps must move faster and longer.
-    "finetune.learning_rate": 0.005,
-    "finetune.decay_every": 0.8,
+    "finetune.iterations": 1000,
 }
 
 _TRUNK = {"backbone.name": "vit_small_patch14_dinov2.lvd142m"}

@@ -82,7 +82,7 @@ def build(run: Run) -> Network:
     code, version = producer(run, fine_tune, start.spec.name)
     keys = [fingerprint(version, job)]
     if format1.fine_tuned_alike(version, start):
-        settings = vars(job.schedule) | vars(job.sampling)
+        settings = run.params.finetune.model_dump(exclude={"scope", "width"})
         keys.append(format1.finetune_key(start, settings, job.images, job.boxes, job.labels))
 
     def train(supervisor: Supervisor) -> Tuned:

@@ -22,6 +22,8 @@ class Stage:
     name: str
     needs: tuple[str, ...] = ()
     params: tuple[str, ...] = ()  # groups, or dotted keys
+    # It reads `evaluate.split` for now. Not being in `params`, that never rewrites dvc.yaml.
+    follows_split: bool = False
     files: tuple[str, ...] = ()  # parameters that name a file or folder to read
     shares: tuple[str, ...] = ()  # Runs that agree on these earlier stages are built in one pass.
     spreads_variants: bool = False  # It has no shards for a cluster, but is worth a worker.
@@ -158,19 +160,16 @@ _DETECTORS = {
 EVERY_STAGE = {stage.name: stage for stages in _DETECTORS.values() for stage in stages}
 
 
-def _on_a_split(stage: Stage, file: str | None) -> Stage:
-    """With a trained network, it matters which images are scored. Without, both splits share it."""
-    return replace(stage, params=(*stage.params, "evaluate.split"), file=file)
-
-
 def stages_for(params: Params) -> tuple[Stage, ...]:
     """A detector's stages go between the dataset and its scores, and end in `detect`."""
     stages = {stage.name: stage for stage in _DETECTORS[params.method.name]}
     if "proposals" in stages and params.proposals.method == "rpn":
-        stages["proposals"] = _on_a_split(_PROPOSALS, "learned_proposals")
+        stages["proposals"] = replace(_PROPOSALS, file="learned_proposals", follows_split=True)
     if "finetune" in stages and params.finetune.iterations:
-        is_head = params.finetune.scope == "head"
-        stages["finetune"] = _on_a_split(_FINETUNE, "finetune_head" if is_head else None)
+        tuned = replace(_FINETUNE, follows_split=True)
+        # A head's cost is the shards of pool5, so it is they that a cluster gets.
+        head = replace(tuned, file="finetune_head", spreads_variants=False)
+        stages["finetune"] = head if params.finetune.scope == "head" else tuned
     if "train" in stages and params.train.scope == "network":
         maps, train = stages.pop("maps"), stages["train"]
         stages["train"] = replace(

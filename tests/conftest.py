@@ -66,6 +66,7 @@ def tiny(tmp_path_factory):
         "finetune.iterations": 0,
         "finetune.scope": "network",
         "finetune.width": None,
+        "finetune.freeze_batch_norm": False,
         "finetune.batch_size": 16,
         "svm.c": 0.1,
     }

@@ -39,7 +39,11 @@ class Sgd:
             {"params": parameters, "factor": factor, "weight_decay": decay}
             for (factor, decay), parameters in members.items()
         ]
-        return torch.optim.SGD(groups, self.learning_rate, self.momentum, fused=True)
+        optimiser = torch.optim.SGD(groups, self.learning_rate, self.momentum, fused=True)
+        # Fused, it would leave these unwritten if float16 overflowed and skipped its first step.
+        for parameter in model.parameters():
+            optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimiser
 
     def set_rate(self, optimiser: torch.optim.Optimizer, step: int) -> None:
         rate, last_rate = self.rate(step), self.rate(max(step - 1, 0))
@@ -48,5 +52,4 @@ class Sgd:
         # Caffe keeps the rate inside the momentum, so speed gained before a drop outlives it.
         if rate != last_rate:
             for state in optimiser.state.values():
-                if state.get("momentum_buffer") is not None:
-                    state["momentum_buffer"] *= last_rate / rate
+                state["momentum_buffer"] *= last_rate / rate

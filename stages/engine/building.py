@@ -40,8 +40,9 @@ def build(
         while True:
             try:
                 for stage in stages:
-                    if _build_stage(stage, runs, stage.name in whole):
-                        worked[stage.name] = None
+                    for own, alike in _by_declaration(stage.name, runs).items():
+                        if _build_stage(own, alike, stage.name in whole):
+                            worked[stage.name] = None
                     after(stage)
                 return list(worked)
             except MissingArtefact as missing:
@@ -72,6 +73,14 @@ def _announce(runs: Sequence[Run], stages: list[Stage]) -> None:
             checked_plugins(run.params, run.folders)
     if not all(run.is_built(stages[-1].name) for run in runs):
         first.store.save(plan, Artefact(meta={"shards": results}))
+
+
+def _by_declaration(name: str, runs: Sequence[Run]) -> dict[Stage, list[Run]]:
+    """Variants may do one stage in different ways, as with two values of `finetune.scope`."""
+    found = defaultdict(list)
+    for run in runs:
+        found[run.stages[name]].append(run)
+    return found
 
 
 def _build_stage(stage: Stage, runs: Sequence[Run], with_shards: bool) -> bool:
@@ -111,10 +120,11 @@ def _build_group(stage: Stage, group: list[Run]) -> None:
     seconds = time.perf_counter() - started
     for run, record in zip(group, records, strict=True):
         run.verify(stage.name)
+        own = [name for name in record.artefacts if name.startswith(f"{stage.name}/")]
         common = {
             "networks": run.inherited_networks(stage.name) | record.networks,
             "seconds": seconds / len(group),
-            "size": sum(run.store.path(name).stat().st_size for name in record.artefacts),
+            "size": sum(run.store.path(name).stat().st_size for name in own),
         }
         run.store.save(run.name(stage.name), record.model_copy(update=common).to_artefact())
         run.store.path(run.plan_name(stage.name)).unlink(missing_ok=True)

@@ -151,7 +151,8 @@ class Run:
     def causes(self, stage: str) -> dict[str, Any]:
         """All that decides a stage's result."""
         declared = self.stages[stage]
-        values = self.params.flat(*declared.params)
+        split = ["evaluate.split"] if declared.follows_split else []
+        values = self.params.flat(*declared.params, *split)
         assets = [file for pattern in declared.assets for file in sorted(ROOT.glob(pattern))]
         return {
             "code": fingerprint(self.code(stage).digest, list(map(self.digests, assets))),

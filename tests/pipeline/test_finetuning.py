@@ -184,6 +184,15 @@ def test_the_loss_falls(trainer, precision):
     assert np.mean(losses[-3:]) < 0.85 * losses[0]
 
 
+def test_a_first_step_that_overflows_leaves_the_momentum_at_zero(trainer):
+    made = trainer(precision="float16")
+    made._scaler = torch.GradScaler("cpu", init_scale=2.0**60)
+    before = made.model.head.weight.clone()
+    next(made.steps())
+    assert torch.equal(made.model.head.weight, before)
+    assert not any(each["momentum_buffer"].any() for each in made.optimiser.state.values())
+
+
 def test_a_loss_that_is_not_finite_stops_with_advice(trainer):
     with pytest.raises(RcnnError, match=r"lower the learning_rate from 1e\+30"):
         list(trainer(SHORT | {"learning_rate": 1e30}).steps())

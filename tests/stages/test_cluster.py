@@ -87,6 +87,14 @@ def test_workers_train_an_ablations_variants(client, copied, fresh, monkeypatch)
     assert spread.points == local.points
 
 
+def test_workers_cache_pool5_for_a_studys_heads(client, fresh, network_regions):
+    head = {"finetune.scope": "head", "finetune.width": 16, "finetune.iterations": 2}
+    machine = Machine(scheduler=client.scheduler.address)
+    study, _ = ablate(open_workspace(fresh(head), machine), ["finetune.seed=1"])
+    assert [point.test.map > 0 for point in study.points] == [True, True]
+    assert network_regions == []
+
+
 def test_a_killed_worker_costs_only_its_shard(client, fresh, finished, tmp_path):
     log = tmp_path / "saved"
     log.touch()

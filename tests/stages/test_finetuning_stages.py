@@ -110,6 +110,20 @@ def test_a_head_is_tuned_and_studied_with_no_convolution(copied, tiny, update, n
     assert all(np.array_equal(pretrained[k], v) for k, v in weights.items() if "new." not in k)
     with pytest.raises(RcnnError, match="scope is head"):
         studies.ablate(open_workspace(copied), ["finetune.mirror=false"])
+    set_params(copied, {"detect.scorer": "svm", "features.layer": "pool5"})
+    with pytest.raises(RcnnError, match="layer is pool5"):
+        studies.ablate(open_workspace(copied), ["finetune"])
+
+
+def test_each_variant_of_a_study_is_tuned_in_its_own_scope(fresh):
+    axes = ["finetune.scope=network", "finetune.iterations=0"]
+    study, _ = studies.ablate(open_workspace(fresh(HEAD)), axes, grid=True)
+    trunks = {}
+    for run in study.runs:
+        own, network = run.params.finetune, run.result(Network)
+        assert (network.trunk != network.weights) == (own.scope == "head" and own.iterations > 0)
+        trunks.setdefault(own.scope == "network" and own.iterations > 0, set()).add(network.trunk)
+    assert (len(trunks[False]), len(trunks[True] - trunks[False])) == (1, 2)
 
 
 @pytest.mark.parametrize("scope", ["head", "network"])

@@ -175,9 +175,7 @@ def test_fasters_regions_feed_classic_rcnn_whose_model_then_stands_alone(
         update(fresh({"proposals.method": "rpn", "proposals.file": file}))
 
 
-def test_a_proposer_that_never_saw_the_validation_images_may_propose_in_them(
-    copy, fresh, update
-):
+def test_a_proposer_that_never_saw_the_validation_images_may_propose_in_them(copy, fresh, update):
     set_params(first := copy("faster"), {"evaluate.split": "validation"})
     update(first)
     own = {"proposals.method": "rpn", "proposals.file": str(first / "results/model.safetensors")}

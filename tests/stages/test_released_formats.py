@@ -189,8 +189,7 @@ def test_its_dvc_yaml_becomes_todays_and_keeps_the_users_additions(old, fresh, r
         "run svm\n    desc: mine\n    deps:\n    - mine.py\n",
     )
     assert rcnn("digests", "-C", old).code == 0
-    tuned = fresh({"finetune.iterations": 4})
-    stages, expected = (read_yaml(each / "dvc.yaml")["stages"] for each in (old, tuned))
+    stages, expected = (read_yaml(each / "dvc.yaml")["stages"] for each in (old, fresh()))
     expected["svm"] |= {"desc": "mine", "deps": ["mine.py", *expected["svm"]["deps"]]}
     for entry in (*stages.values(), *expected.values()):
         entry.get("deps", []).sort()
