@@ -9,6 +9,7 @@ from ..stages.params import Params
 
 # A modern network's own fc7 is an average over positions, which says little of how well a box fits.
 _NEW_HEAD = {
+    "finetune.iterations": 1000,
     "finetune.scope": "head",
     "finetune.width": 512,
     "finetune.decay_every": 0.8,
@@ -18,7 +19,6 @@ _QUICK = _NEW_HEAD | {
     "proposals.max_boxes": 300,
     "backbone.name": "resnet18.a1_in1k",
     "warp.size": 128,
-    "finetune.iterations": 1000,
 }
 
 _TRUNK = {"backbone.name": "vit_small_patch14_dinov2.lvd142m"}
@@ -28,14 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "vgg16": {"backbone.name": "vgg16", "finetune.batch_size": 24},
     "quick": _QUICK,
-    "modern": {
-        "backbone.name": "vit_small_patch14_dinov2.lvd142m",
-        "warp.size": 126,
-        "finetune.iterations": 0,
-        # Its class token says what a region shows but hardly how well the box fits; the grid does.
-        "features.layer": "pool5",
-        "svm.c": 0.01,
-    },
+    "modern": _NEW_HEAD | _TRUNK | {"warp.size": 126},
     "spp": _TRUNK | {"method.name": "spp", "svm.c": 0.01},
     **{name: _TRAINED | {"method.name": name} for name in ("fast", "faster", "yolo", "focal")},
 }

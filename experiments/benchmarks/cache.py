@@ -13,7 +13,7 @@ from .timing import Result
 def cache(workspace: Workspace, images: int) -> Iterator[Result]:
     run = built(workspace, "features", images)
     cached = run.result(FeatureIndex)
-    layers = " and ".join(cached.index[0].layers)
+    layers = " and ".join(sorted({*cached.index[0].layers, *run.result(Network).trunk_layers}))
     yield Result(
         f"cache, a region's {layers} ({cached.regions} regions)",
         cached.size / cached.regions,

@@ -30,7 +30,7 @@ def test_every_benchmark_runs_and_leaves_the_results_alone(
     printed = json.loads(rcnn("bench", *names, "--images", 2, "--json", "-C", copied).out)
     rows = {row["work"].partition(",")[0]: row for row in printed["results"]}
     assert (list(rows), printed["not_measured"]) == (names, {})
-    sizes = [file.stat().st_size for file in copied.glob("artifacts/features/[fp][co]*/*.h5")]
+    sizes = [file.stat().st_size for file in copied.glob("artifacts/features/[cfp][co]*/*.h5")]
     objects = sum(f.read_text().count("<object>") for f in sorted(annotations.iterdir())[:13])
     assert rows["cache"]["ours"] == pytest.approx(sum(sizes) / (20 * 40 + objects))
     assert float(rows["scoring"]["note"].split()[-1]) < 1e-12
