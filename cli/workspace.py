@@ -10,7 +10,7 @@ from typer import Argument, Option
 from ..experiments.provenance import DEMO_IMAGES, provenance
 from ..pipeline.errors import RcnnError
 from .options import HERE, Device, Folder, Scheduler, Settings, Workers, workspace_at
-from .terminal import out, show_table
+from .terminal import out, show_table, track
 
 if TYPE_CHECKING:
     from ..stages.engine.workspace import Workspace
@@ -52,7 +52,7 @@ def init(
     from ..stages.engine.params_file import parse_settings
 
     changes = parse_settings(settings or ()) | ({} if data is None else {"data.path": data})
-    init_workspace(folder, preset, changes)
+    init_workspace(folder, preset, changes, track)
     out.print(f"Made {folder}. Next: rcnn run -C {shlex.quote(str(folder))}")
 
 

@@ -16,6 +16,7 @@ from ..stages.engine.plugins import checked_plugins
 from ..stages.engine.publishing import CARRIED
 from ..stages.engine.workspace import Workspace
 from ..stages.graph import EVERY_STAGE
+from ..stages.machine import Track, untracked
 from ..stages.params import Params
 from .presets import preset
 from .provenance import DEMO_IMAGES
@@ -27,7 +28,10 @@ _PARAMS_HEADER = "# Every key is described in classic-rcnn's docs/parameters.md.
 
 
 def init_workspace(
-    folder: Path, preset_name: str = "paper", changes: Mapping[str, Any] | None = None
+    folder: Path,
+    preset_name: str = "paper",
+    changes: Mapping[str, Any] | None = None,
+    track: Track = untracked,
 ) -> Workspace:
     """Paths among `changes` are taken as typed in a shell: relative to the current folder."""
     folder = folder.resolve()
@@ -38,8 +42,10 @@ def init_workspace(
     params = _checked(folder, params, changes)
     if "data.path" in changes:
         return _create(folder, params, {}, [])
-    _download_voc((folder / params.data.path).parents[1])
-    return _create(folder, params, {}, ["/data/VOCdevkit/", "/data/VOC*.tar"])
+    from .voc_download import provide_voc  # Its libraries are slow to import.
+
+    provide_voc((folder / params.data.path).parents[1], track)
+    return _create(folder, params, {}, ["/data/VOCdevkit/", "/data/VOC*.tar*"])
 
 
 def demo_workspace(
@@ -88,16 +94,6 @@ def _checked(folder: Path, params: Params, changes: Mapping[str, Any], *also: st
         chosen, has_maps = params.backbone, "maps.size" in params.keys
         create_backbone(chosen.name, params.warp.size, chosen.options, any_size=has_maps)
     return params
-
-
-def _download_voc(root: Path) -> None:
-    from torchvision.datasets import VOCDetection
-
-    try:
-        for split in ("trainval", "test"):
-            VOCDetection(str(root), "2007", split, download=True)
-    except (OSError, RuntimeError) as error:
-        raise RcnnError(f"could not download VOC 2007 ({error}); name a copy with --data") from None
 
 
 def _create(
