@@ -1,5 +1,7 @@
 """Which device runs the network, and in what precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,23 +11,31 @@ from ..errors import RcnnError, reason
 IN_KEYS = False  # The precision that it chooses is in the keys by name.
 
 _UNHARMED_BY_INTEGERS = ("vit_small_patch14_dinov2.lvd142m",)  # as `rcnn bench trunk` has found
+_CUDA_REMEDY = (
+    f". This torch is built for CUDA {torch.version.cuda}. If the card is there and free, update "
+    "NVIDIA's driver, or install a torch that suits both from pytorch.org/get-started. "
+    "`--device cpu` does without it"
+)
 
 
 def choose_device(name: str | None = None) -> torch.device:
     """The named device, or else CUDA, Apple's MPS or the CPU, whichever is there first."""
+    # The driver's library counts cards that torch cannot start, so none is passed over in silence.
+    has_card = name != "cpu" and torch.cuda.device_count() > 0
     if name is None:
-        has_mps = torch.backends.mps.is_available()
-        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
+        name = "cuda" if has_card else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
-        return torch.zeros(1, device=name).device
+        return torch.ones(1, device=name).device  # It takes a kernel, which the wheel may lack.
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise RcnnError(f"cannot use the device {name!r}: {reason(error)}") from None
+        remedy = _CUDA_REMEDY if has_card and name.startswith("cuda") else ""
+        raise RcnnError(f"cannot use the device {name!r}: {reason(error)}{remedy}") from None
 
 
 def every_device(name: str | None = None) -> list[str]:
     """The named device, or else each CUDA device, or else the best there is."""
     gpus = range(0 if name else torch.cuda.device_count())
-    return [f"cuda:{index}" for index in gpus] or [str(choose_device(name))]
+    best = choose_device(name)  # Counting alone does not show that they work.
+    return [f"cuda:{index}" for index in gpus] or [str(best)]
 
 
 def choose_precision(device: torch.device, precision: str, trunk: str = "") -> str:
@@ -53,6 +63,18 @@ def choose_dtype(device: torch.device, precision: str) -> torch.dtype:
     return getattr(torch, choose_precision(device, precision))
 
 
-def true_float32() -> Any:
-    """A context or decorator in which CUDA does not round float32 convolutions to TF32."""
-    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """A context or decorator in which no float32 product is rounded to TF32 or bfloat16."""
+    every: Any = torch.backends
+    operations = every.cudnn.conv, every.cuda.matmul, every.mkldnn.conv, every.mkldnn.matmul
+    before = [each.fp32_precision for each in operations]
+    for each in operations:
+        each.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for each, precision in zip(operations, before):
+            each.fp32_precision = "none"  # One that followed the program's setting does so again.
+            if each.fp32_precision != precision:
+                each.fp32_precision = precision

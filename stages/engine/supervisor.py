@@ -29,6 +29,8 @@ class Supervisor:
     def train(self, trainer: Trainer) -> None:
         """From the last checkpoint, if there is one, to the end."""
         store, stage, total = self._store, self._stage, trainer.schedule.iterations
+        precision = str(trainer.dtype).removeprefix("torch.")
+        log.info("%s: %d steps on %s in %s", stage, total, self.device, precision)
         if store.has(self._checkpoint):
             saved = store.load(self._checkpoint)
             trainer.resume(saved.arrays, saved.meta)
