@@ -63,6 +63,16 @@ def choose_dtype(device: torch.device, precision: str) -> torch.dtype:
     return getattr(torch, choose_precision(device, precision))
 
 
+def lay_out_for_training(model: torch.nn.Module, device: torch.device) -> None:
+    """Channels go last, unless that makes gradients wrong (pytorch/pytorch#175189)."""
+    norms = [each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)]
+    if device.type == "mps" and norms:
+        for norm in norms:  # Images arrive with channels last, whatever the weights' layout.
+            norm.register_forward_pre_hook(lambda _, given: (given[0].contiguous(),))
+    else:
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
 @contextmanager
 def true_float32() -> Iterator[None]:
     """A context or decorator in which no float32 product is rounded to TF32 or bfloat16."""

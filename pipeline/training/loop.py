@@ -12,7 +12,7 @@ from torch import nn
 from ..errors import RcnnError
 from ..features.backbones.pretrained import as_arrays, as_tensors
 from ..features.spec import Weights
-from ..hardware.devices import choose_dtype, true_float32
+from ..hardware.devices import choose_dtype, lay_out_for_training, true_float32
 from ..hardware.winograd import use_winograd
 
 _CURVE_POINTS, _FEWEST_STEPS_A_POINT = 100, 50
@@ -72,7 +72,7 @@ class Trainer:
         self.objective, self.schedule, self.seed = objective, schedule, seed
         self.device, self.dtype = device, choose_dtype(device, precision)
         self.model = objective.model
-        self.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        lay_out_for_training(self.model.to(device), device)
         use_winograd(self.model, device, self.dtype)
         self.optimiser = schedule.optimiser(self.model)
         self._scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)

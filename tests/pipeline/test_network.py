@@ -187,3 +187,16 @@ def test_mistakes_are_named(tmp_path):
     for name in ("a.pth", "a.safetensors"):
         with pytest.raises(RcnnError, match=name):
             pretrained_weights(create_backbone("alexnet"), write(tmp_path / name, "rubbish"))
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("test_vit", 96), ("eva02_tiny_patch14_224", 112), ("swin_tiny_patch4_window7_224", 128)],
+)
+def test_local_weights_at_another_size_load_as_timms_own_do(tmp_path, name, size):
+    save_file(timm.create_model(name).state_dict(), file := tmp_path / "weights.safetensors")
+    source = {"pretrained": True, "pretrained_cfg_overlay": {"file": str(file)}}
+    expected = timm.create_model(name, img_size=size, num_classes=0, **source).state_dict()
+    found = pretrained_weights(create_backbone(name, size), file)
+    assert found.keys() == expected.keys()
+    assert all(np.array_equal(found[key], tensor) for key, tensor in expected.items())

@@ -1,11 +1,12 @@
 """Any classifier of timm's."""
 
+import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import timm
 import torch
-from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer
 from torch.fx import GraphModule
@@ -67,11 +68,13 @@ class TimmBackbone(Backbone):
         return timm.create_model(self.name, pretrained=True, **self.options).state_dict()
 
     def adapt(self, weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        adapted, net = dict(weights), self.net
-        if isinstance(net, VisionTransformer) and "pos_embed" in adapted:
-            adapted["pos_embed"] = resample_abs_pos_embed(
-                adapted["pos_embed"],
-                list(self.net.patch_embed.grid_size),
-                num_prefix_tokens=0 if net.no_embed_class else net.num_prefix_tokens,
-            )
+        """Tables of positions are resized by timm's own rule for the family."""
+        own, adapted = self.net.state_dict(), dict(weights)
+        misfits = [k for k in own if k in weights and weights[k].shape != own[k].shape]
+        resize = getattr(inspect.getmodule(type(self.net)), "checkpoint_filter_fn", None)
+        if misfits and resize:
+            # Another network's weights may fail in any way here. Loading then names the misfits.
+            with suppress(Exception):
+                resized = resize(dict(weights), self.net)
+                adapted |= {name: resized[name] for name in misfits}
         return adapted
