@@ -166,6 +166,8 @@ class Extraction:
         self.contents.save(store)
         if not (missing := [s for s in self.shards if not all(map(store.has, s.names.values()))]):
             return
+        # The splits' images may differ in cost. Mixed, the first tell how long the rest will take.
+        missing.sort(key=lambda shard: shard.names["pool5"])
         code = producer(run, extract_shard, self.spec.name).code
         network = StoredNetwork(store, self.spec, self.weights, self.layers, task_device(run))
         donor_of = find_donors(store, self.contents.network, self.spec.precision, self.layers)
