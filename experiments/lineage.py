@@ -24,6 +24,8 @@ from .presets import PRESETS
 
 # A pass of the network for each of 2,000 regions is the cost that the successors removed.
 CLASSIC_PROPOSALS = 50
+# With the SVMs of `spp`, on features that are as untuned, that cost is all that parts the two.
+_AS_SPP = {"finetune.iterations": 0, "features.layer": "pool5", "svm.c": PRESETS["spp"]["svm.c"]}
 _SHARED = ("data", "backbone", "evaluate")
 _TIMED_IMAGES = 10
 _TRAINING = ("proposals", "finetune", "features", "maps", "svm", "regression", "train")
@@ -58,7 +60,7 @@ def _run_of(base: Run, method: str) -> Run:
         return base
     changes = dict(PRESETS.get(method, {}))
     if method == "rcnn":
-        changes = PRESETS["modern"] | {"proposals.max_boxes": CLASSIC_PROPOSALS}
+        changes = PRESETS["modern"] | _AS_SPP | {"proposals.max_boxes": CLASSIC_PROPOSALS}
         if base.params.backbone.name != changes["backbone.name"]:
             changes["warp.size"] = None
     shared = base.params.flat(*_SHARED, "maps")
