@@ -10,6 +10,7 @@ data:
 proposals:
   method: selective
   max_boxes: 100
+  max_train_boxes: null
   keep: auto
   working_size: 500
   min_side: 20
@@ -28,16 +29,18 @@ warp:
   mode: warp
 finetune:
   iterations: 0
+  scope: head
+  width: 512
   positive_iou: 0.5
   batch_size: 128
   foreground_fraction: 0.25
-  learning_rate: 0.005
+  learning_rate: 0.001
   head_rate_factor: 10.0
   decay_every: 0.8
   momentum: 0.9
   weight_decay: 0.0005
   mirror: true
-  freeze_batch_norm: false
+  freeze_batch_norm: true
   seed: 0
 features:
   layer: fc7

@@ -23,7 +23,8 @@ from .provenance import DEMO_IMAGES
 from .repository import set_up_dvc
 from .workspaces import SCENES, graph, open_workspace, provide_scenes
 
-DEMO = {"data.path": SCENES, "proposals.max_boxes": 100}
+# Drawn shapes need no fine-tuning, which would double the time.
+DEMO = {"data.path": SCENES, "proposals.max_boxes": 100, "finetune.iterations": 0}
 _PARAMS_HEADER = "# Every key is described in classic-rcnn's docs/parameters.md.\n"
 
 

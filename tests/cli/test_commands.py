@@ -23,7 +23,8 @@ def model(finished, tmp_path):
 
 
 def settings(values):
-    return [part for key, value in values.items() for part in ("-S", f"{key}={value}")]
+    typed = (f"{key}={'null' if value is None else value}" for key, value in values.items())
+    return [part for setting in typed for part in ("-S", setting)]
 
 
 def test_the_demo_runs_every_stage_and_says_it_is_synthetic(tiny, finished, rcnn, tmp_path):

@@ -154,8 +154,10 @@ def test_work_that_the_disk_cannot_hold_is_refused(fresh, update, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["features/fc7", "proposals/boxes", "finetune/weights"])
 def test_a_damaged_shard_is_named_and_rebuilt_once_it_is_needed(copied, update, caplog, kind):
-    victim = min((copied / "artifacts" / kind).iterdir())
-    whole = open_workspace(copied).store.load(name := f"{kind}/{victim.stem}").arrays
+    run = open_workspace(copied).run
+    # The last is of test images, if it is of any: only those are read again.
+    name = [each for each in run.record(kind.partition("/")[0]).shards if kind in each][-1]
+    victim, whole = run.store.path(name), run.store.load(name).arrays
     victim.write_bytes(victim.read_bytes()[:-100] + b"x" * 100)
     assert update(copied) == []
     set_params(copied, {"detect.nms_iou": 0.5})
