@@ -6,6 +6,7 @@ from itertools import chain
 
 from ..cache.fingerprint import fingerprint
 from ..cache.shards import unpack_features
+from ..cache.store import Store
 from ..pipeline.features.quantised import Features
 from ..pipeline.training.banks import RowBank
 from .engine.estimates import check_disk
@@ -13,16 +14,15 @@ from .engine.revisions import producer
 from .engine.run import Run
 from .engine.supervisor import Supervisor
 from .finetune import Job, Tuned, described, fit, job_of, pretrained, publish, saved_weights, tuned
-from .results.extracting import Extraction
+from .results.extracting import Extraction, Shard
 from .results.reading import dataset_of
 from .results.records import Network
 
 __all__ = ["build", "publish"]
 
 
-def tune_head(job: Job, pool5: Iterable[Features], supervisor: Supervisor) -> Tuned:
-    """`pool5` has the rows of each of the job's images in turn."""
-    draws = job.draws()
+def tune_head(job: Job, store: Store, shards: list[Shard], supervisor: Supervisor) -> Tuned:
+    draws, pool5 = job.draws(), _pool5(store, shards, {image.id for image in job.images})
     batches = chain(map(draws.training, range(job.schedule.iterations)), draws.held_out())
     with supervisor.scratch_file() as file:
         rows = RowBank(batches, supervisor.track(pool5, len(job.images), "rows"), file)
@@ -41,7 +41,7 @@ def build(run: Run) -> Network:
         drawn = job.schedule.iterations * job.sampling.batch_size
         rows = min(drawn, sum(map(len, job.boxes)))
         check_disk(run.store, "finetune", rows * math.prod(backbone.shape("pool5")))
-        return tune_head(job, _pool5(cache, {image.id for image in job.images}), supervisor)
+        return tune_head(job, run.store, cache.shards, supervisor)
 
     code, version = producer(run, tune_head, start.spec.name)
     key = fingerprint(version, cache.contents.network, job)
@@ -50,8 +50,8 @@ def build(run: Run) -> Network:
     return network.model_copy(update=own)
 
 
-def _pool5(cache: Extraction, ids: set[str]) -> Iterable[Features]:
-    for shard in cache.shards:
+def _pool5(store: Store, shards: list[Shard], ids: set[str]) -> Iterable[Features]:
+    for shard in shards:
         if places := [place for place, image in enumerate(shard.images) if image.id in ids]:
-            stored = cache.run.store.load(shard.names["pool5"])
+            stored = store.load(shard.names["pool5"])
             yield from (unpack_features(stored, place)[1] for place in places)
