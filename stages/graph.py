@@ -22,7 +22,8 @@ class Stage:
     name: str
     needs: tuple[str, ...] = ()
     params: tuple[str, ...] = ()  # groups, or dotted keys
-    # It reads `evaluate.split` for now. Not being in `params`, that never rewrites dvc.yaml.
+    # Under these parameters it reads `evaluate.split`. That stays out of `params`, so that an
+    # experiment which turns fine-tuning on does not rewrite dvc.yaml.
     follows_split: bool = False
     files: tuple[str, ...] = ()  # parameters that name a file or folder to read
     shares: tuple[str, ...] = ()  # Runs that agree on these earlier stages are built in one pass.

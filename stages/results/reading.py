@@ -68,11 +68,9 @@ def is_for_training(run: Run, sample: Sample) -> bool:
 def budget_of(run: Run, sample: Sample) -> int | None:
     """How many proposals an image keeps. A validation image counts as a training image."""
     own = run.params.proposals
-    return (
-        own.max_train_boxes
-        if own.max_train_boxes and is_for_training(run, sample)
-        else own.max_boxes
-    )
+    if own.max_train_boxes and is_for_training(run, sample):
+        return own.max_train_boxes
+    return own.max_boxes
 
 
 class StoredBoxes(NamedTuple):
@@ -91,10 +89,10 @@ class StoredBoxes(NamedTuple):
 
 def find_boxes(run: Run, samples: Iterable[Sample], *, with_objects: bool = False) -> StoredBoxes:
     """Each image's proposals, or `with_objects` its `training_regions`."""
-    shards = run.remembered(
-        ("shards of boxes", run.key("proposals")),
-        lambda: {id: name for name, ids in run.result(Proposals).kept.items() for id in ids},
-    )
+    kept = run.result(Proposals).kept
+    # Learned proposals that are rebuilt on another device get other names under the same key.
+    key = "shards of boxes", run.key("proposals"), next(iter(kept))
+    shards = run.remembered(key, lambda: {id: name for name in kept for id in kept[name]})
     images = [(sample, shards[sample.id], budget_of(run, sample)) for sample in samples]
     return StoredBoxes(run.store, images, with_objects)
 
