@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..pipeline.features.quantised import Features
+from ..pipeline.features.packed import Packed
 from .fingerprint import fingerprint
 from .image_file import ImageFile
-from .shards import unpack_features
+from .shards import packed_rows
 from .store import Artefact, MissingArtefact, Store
 
 _CONTENTS = "features/contents/"
@@ -78,10 +78,10 @@ class KnownRows:
         donor: Donor | None,
         load: Callable[[str], Artefact],
     ) -> None:
-        self._known: dict[str, Features] = {}
+        self._known: dict[str, Packed] = {}
         places = np.full(len(boxes), -1)
         if donor:
-            rows = {k: unpack_features(load(donor.names[k]), donor.place) for k in layers}
+            rows = {k: packed_rows(load(donor.names[k]), donor.place) for k in layers}
             theirs = next(iter(rows.values()))[0].tolist()
             by_box = {tuple(box): place for place, box in enumerate(theirs)}
             places[:] = [by_box.get(tuple(box), -1) for box in boxes.tolist()]
@@ -89,9 +89,9 @@ class KnownRows:
         self._is_lacking = places < 0
         self.lacking = boxes[self._is_lacking]
 
-    def completed(self, computed: Mapping[str, Features]) -> Mapping[str, Features]:
+    def completed(self, computed: Mapping[str, Packed]) -> Mapping[str, Packed]:
         """A row for every box, by layer, given those of the `lacking`."""
         if not (self._known and computed):
             return self._known or computed
         order = np.argsort(np.argsort(self._is_lacking, kind="stable"))
-        return {k: Features.join([rows, computed[k]])[order] for k, rows in self._known.items()}
+        return {k: Packed.join([rows, computed[k]])[order] for k, rows in self._known.items()}

@@ -12,7 +12,7 @@ REGIONS_A_SHARD = 4096
 _MAPS_A_SHARD = 16
 MAP_SHARDS_IN_MEMORY = 64  # enough for the images that training shuffles at a time
 _MOST_IMAGES_A_SHARD = 32
-_TYPICAL_PROPOSALS = 2000
+TYPICAL_PROPOSALS = 2000
 
 
 def proposal_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
@@ -24,7 +24,7 @@ def map_shards(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
 
 
 def feature_shards(samples: Sequence[Sample], max_boxes: int | None) -> Iterator[list[Sample]]:
-    images = REGIONS_A_SHARD // (max_boxes or _TYPICAL_PROPOSALS)
+    images = REGIONS_A_SHARD // (max_boxes or TYPICAL_PROPOSALS)
     return into_shards(samples, min(max(1, images), _MOST_IMAGES_A_SHARD))
 
 

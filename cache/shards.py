@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..pipeline.features.maps import FeatureMap
+from ..pipeline.features.packed import Packed
 from ..pipeline.features.quantised import Features
-from ..pipeline.hardware.compiling import compiled
 from .store import Artefact
 
 
@@ -18,28 +18,26 @@ def unpack_boxes(shard: Artefact) -> dict[str, np.ndarray]:
     return dict(zip(shard.meta["ids"], np.split(shard.arrays["boxes"], shard.arrays["rows"][1:-1])))
 
 
-def pack_features(ids: list[str], boxes: list[np.ndarray], features: list[Features]) -> Artefact:
-    """Most values are zero after a ReLU, so a bit marks the others and only they are kept."""
-    shard = pack_boxes(ids, boxes)
-    values = [_non_zero(part.codes.ravel()) for part in features]
-    shard.meta["width"] = features[0].width
-    shard.arrays |= {
-        "mask": np.concatenate([np.packbits(part.codes, axis=1) for part in features]),
-        "values": np.concatenate(values),
-        "starts": np.cumsum([0, *map(len, values)]),
-        "scale": np.concatenate([part.scale for part in features]),
-        "offset": np.concatenate([part.offset for part in features]),
-    }
+def pack_features(ids: list[str], boxes: list[np.ndarray], features: list[Packed]) -> Artefact:
+    """Image i has the values `starts[i]:starts[i + 1]`."""
+    shard, joined = pack_boxes(ids, boxes), Packed.join(features)
+    shard.meta["width"] = joined.width
+    shard.arrays |= dict(zip(("mask", "values", "scale", "offset"), joined.arrays))
+    shard.arrays["starts"] = np.cumsum([0, *(len(part.values) for part in features)])
     return shard
 
 
-def unpack_features(shard: Artefact, index: int) -> tuple[np.ndarray, Features]:
+def packed_rows(shard: Artefact, index: int) -> tuple[np.ndarray, Packed]:
     """The boxes and features of one image of a shard."""
     arrays = shard.arrays
-    rows = slice(*arrays["rows"][index : index + 2])
-    codes = np.unpackbits(arrays["mask"][rows], axis=1, count=shard.meta["width"])
-    _fill(codes.ravel(), arrays["values"][slice(*arrays["starts"][index : index + 2])])
-    return arrays["boxes"][rows], Features(codes, arrays["scale"][rows], arrays["offset"][rows])
+    rows, values = (slice(*arrays[name][index : index + 2]) for name in ("rows", "starts"))
+    boxes, mask, scale, offset = (arrays[k][rows] for k in ("boxes", "mask", "scale", "offset"))
+    return boxes, Packed(mask, arrays["values"][values], scale, offset, shard.meta["width"])
+
+
+def unpack_features(shard: Artefact, index: int) -> tuple[np.ndarray, Features]:
+    boxes, rows = packed_rows(shard, index)
+    return boxes, rows.unpacked()
 
 
 def pack_maps(ids: list[str], maps: list[FeatureMap]) -> Artefact:
@@ -57,24 +55,3 @@ def unpack_maps(shard: Artefact) -> dict[str, FeatureMap]:
         id: FeatureMap(cells[end - rows * columns : end], rows, columns)
         for id, (rows, columns), end in zip(shard.meta["ids"], grids.tolist(), ends)
     }
-
-
-# Both loops avoid branches. Numpy's boolean indexing mispredicts on such masks, and is slower.
-@compiled()
-def _non_zero(codes: np.ndarray) -> np.ndarray:
-    values = np.empty(len(codes) + 1, np.uint8)
-    count = np.uint64(0)
-    for code in codes:
-        values[count] = code
-        count += np.uint64(code != 0)
-    return values[:count].copy()
-
-
-@compiled()
-def _fill(bits: np.ndarray, values: np.ndarray) -> None:
-    padded = np.append(values, np.zeros(1, np.uint8))
-    taken = np.uint64(0)
-    for i in range(len(bits)):
-        bit = bits[i]
-        bits[i] = bit * padded[taken]
-        taken += np.uint64(bit)

@@ -7,8 +7,8 @@ import sys
 
 import typer
 
-from ..pipeline.errors import RcnnError
-from . import detection, research, speed, workspace
+from ..pipeline.errors import RcnnError, is_out_of_memory
+from . import detection, doctor, research, speed, workspace
 from .terminal import complain, show_logs
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -29,6 +29,7 @@ for command in (
         research.evaluate,
         research.units,
         speed.bench,
+        doctor.doctor,
     ),
     *(detection.detect, workspace.scenes, workspace.digests),
 ):
@@ -47,9 +48,12 @@ def main() -> None:
         complain(error)
         sys.exit(1)
     except RuntimeError as error:
-        if "out of memory" not in str(error):  # MPS has no class of error for it.
+        if not is_out_of_memory(error):
             raise
-        complain("the GPU is out of memory: free it, or lower finetune.batch_size or warp.size")
+        complain(
+            "the GPU is out of memory: end the other programs on it, or name another device, "
+            "such as --device cpu. Finished work is kept"
+        )
         sys.exit(1)
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)

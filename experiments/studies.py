@@ -15,6 +15,7 @@ from ..stages.features import unit_strips
 from ..stages.results.reading import split_of
 from ..stages.results.records import Network
 from .ablation import Study, parse_axes, run_study
+from .forecast.whole_run import announce
 from .layer_study import LayerStudy, run_layer_study
 from .lineage import Lineage, run_lineage
 from .presets import require_classic
@@ -29,6 +30,7 @@ def ablate(
     """What `rcnn ablate` does. Returns the study and its folder."""
     axes = parse_axes(specs, workspace.run.params)
     with workspace.exclusive():
+        announce(workspace.run, "evaluate")
         study = run_study(workspace.run, axes, grid=grid)
         return study, _file(workspace, "+".join(list(axes)[:3]), study.runs, study_files(study))
 
@@ -37,6 +39,7 @@ def table(workspace: Workspace) -> tuple[LayerStudy, Path]:
     """What `rcnn table` does. Returns the study and its folder."""
     require_classic(workspace.run, "table")
     with workspace.exclusive():
+        announce(workspace.run, "evaluate")
         study = run_layer_study(workspace.run)
         return study, _file(workspace, "table", study.runs, layer_files(study))
 

@@ -1,5 +1,6 @@
 """Opening and running a workspace."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ..stages.engine.workspace import LOCK, Workspace
 from ..stages.graph import Stage, stages_for
 from ..stages.machine import Machine
 from ..stages.params import Params
+from .forecast.whole_run import announce
 from .provenance import DEMO_IMAGES
 
 REPORT = Stage(
@@ -33,8 +35,9 @@ def open_workspace(folder: Path | str = ".", machine: Machine | None = None) -> 
 
 def run_workspace(workspace: Workspace, target: str | None = None) -> list[str]:
     """What `rcnn run` does. Returns the stages that had work."""
-    _make_ready(workspace)
-    worked = workspace.update(target)
+    make_ready(workspace)
+    # Under `dvc repro`, each stage is a command of its own, and the first has spoken for them all.
+    worked = workspace.update(target, first=None if "DVC_STAGE" in os.environ else announce)
     write_digests(
         workspace, (stage.name for stage in workspace.run.ancestry(target or REPORT.name))
     )
@@ -43,11 +46,13 @@ def run_workspace(workspace: Workspace, target: str | None = None) -> list[str]:
 
 def digest_workspace(workspace: Workspace) -> None:
     """What `rcnn digests` does, as the first stage of `dvc repro`."""
-    _make_ready(workspace)
+    make_ready(workspace)
+    with workspace.exclusive():
+        announce(workspace.run, REPORT.name)
     write_digests(workspace, workspace.run.stages)
 
 
-def _make_ready(workspace: Workspace) -> None:
+def make_ready(workspace: Workspace) -> None:
     refresh_dvc_file(workspace)
     if workspace.run.params.data.path == SCENES:  # A fresh checkout is the demo's workspace.
         provide_scenes(workspace.folder, DEMO_IMAGES)

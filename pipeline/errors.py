@@ -35,3 +35,8 @@ def refuse_newer(path: object, found: int, known: int) -> None:
             f"{path} is in format {found}, and this release reads up to {known}: "
             "upgrade classic-rcnn"
         )
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """A GPU's. MPS has no class of error for it."""
+    return "out of memory" in str(error)

@@ -10,13 +10,22 @@ from ..pipeline.detectors.candidates import Found, Selection
 from ..pipeline.detectors.linear_heads import LinearHeads, detect_together
 from ..pipeline.heads.ridge import Regressor
 from ..pipeline.heads.scorer import Scorer
+from .engine.devices import scoring_device
 from .engine.run import Run
 from .engine.tasks import run_tasks
 from .results.detecting import Gathered, code_for, published, selection_of
-from .results.reading import FeatureShard, PooledShard, find_features, layer_of, split_of
+from .results.reading import (
+    FeatureShard,
+    PooledShard,
+    find_features,
+    layer_of,
+    most_regions,
+    split_of,
+)
 from .results.records import Detected, Maps, Network
 
 _SHARDS_TO_REPAY_A_PROCESS = 60
+_PROCESSES_A_GPU = 4  # Each takes some of its memory.
 
 
 class _Job(NamedTuple):
@@ -62,7 +71,9 @@ def _detect(runs: Sequence[Run], samples: list[list[Sample]]) -> list[Gathered]:
     first, layer = runs[0], layer_of(runs[0])
     gathered = list(map(Gathered, runs, samples))
     every = {sample.id: sample for own in samples for sample in own}
-    tasks = []
+    regions, tasks = most_regions(first, every.values()), []
+    # A cluster's tasks are spread over its cores, which are many more than its GPUs.
+    device = "cpu" if first.machine.cluster else scoring_device(first, "detect", regions)
     for shard in find_features(first, list(every.values()), {"pool5", layer}):
         ids = {sample.id for sample in shard.samples}
         jobs = [
@@ -71,9 +82,11 @@ def _detect(runs: Sequence[Run], samples: list[list[Sample]]) -> list[Gathered]:
             )
             for run, own in zip(runs, gathered)
         ]
-        tasks.append(partial(_detect_in, shard, layer, jobs))
+        tasks.append(partial(_detect_in, shard, layer, jobs, device))
 
     processes = len(tasks) // _SHARDS_TO_REPAY_A_PROCESS
+    if device != "cpu":
+        processes = min(processes, _PROCESSES_A_GPU)
     images = run_tasks(first, code_for(runs), tasks, processes=processes)
     for job, id, found in chain.from_iterable(first.machine.track(images, len(every), "detect")):
         gathered[job].add(id, found)
@@ -81,7 +94,7 @@ def _detect(runs: Sequence[Run], samples: list[list[Sample]]) -> list[Gathered]:
 
 
 def _detect_in(
-    shard: FeatureShard | PooledShard, layer: str, jobs: list[_Job]
+    shard: FeatureShard | PooledShard, layer: str, jobs: list[_Job], device: str
 ) -> Iterator[list[tuple[int, str, Found]]]:
     """For each image, what each job that has it finds, after the job's place and the image's id."""
     scorer = cache(lambda name: Scorer(**shard.store.load(name).arrays))
@@ -92,5 +105,6 @@ def _detect_in(
     for regions in shard.read():
         sample, boxes, features, _ = regions.proposals_only()
         present = {index: heads[index] for index, job in enumerate(jobs) if sample.id in job.ids}
-        found = detect_together([*present.values()], boxes, features, (sample.width, sample.height))
+        size = sample.width, sample.height
+        found = detect_together([*present.values()], boxes, features, size, device)
         yield [(index, sample.id, own) for index, own in zip(present, found)]

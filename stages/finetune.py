@@ -1,6 +1,5 @@
 """Settle the network: pretrained weights, fine-tuned whole unless `finetune.iterations` is 0."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import TypeVar
@@ -33,8 +32,7 @@ from .results.reading import dataset_of, find_boxes, image_files, split_of
 from .results.records import Network
 
 _CURVE = ("step", "loss", "held_out_loss", "held_out_accuracy")
-_BYTES_A_FEATURE = 0.3  # at the least: a bit of mask, and a byte for each that is not zero
-_BYTES_A_PIXEL = 4
+BYTES_A_PIXEL = 4
 _PAPERS_WIDTH = 4096
 
 Settings = TypeVar("Settings", Sgd, Sampling)
@@ -65,8 +63,8 @@ def fine_tune(job: Job, supervisor: Supervisor) -> Tuned:
 
 
 def fit(job: Job, draws: Draws, bank: PixelBank | RowBank, supervisor: Supervisor) -> Tuned:
-    objective = WindowClassification(job.start, draws, bank)
     seed, device, precision = job.sampling.seed, supervisor.device, job.start.spec.precision
+    objective = WindowClassification(job.start, draws, bank, device)
     trainer = Trainer(objective, job.schedule, seed=seed, device=device, precision=precision)
     supervisor.train(trainer)
     weights, head = objective.weights()
@@ -74,11 +72,11 @@ def fit(job: Job, draws: Draws, bank: PixelBank | RowBank, supervisor: Superviso
 
 
 def build(run: Run) -> Network:
-    start, backbone = pretrained(run)
+    start, _ = pretrained(run)
     if not run.params.finetune.iterations:
         return described(run, start.spec, saved_weights(run, start.weights), None)
 
-    job, dataset = job_of(run, start), dataset_of(run)
+    job = job_of(run, start)
     code, version = producer(run, fine_tune, start.spec.name)
     keys = [fingerprint(version, job)]
     if format1.fine_tuned_alike(version, start):
@@ -86,11 +84,8 @@ def build(run: Run) -> Network:
         keys.append(format1.finetune_key(start, settings, job.images, job.boxes, job.labels))
 
     def train(supervisor: Supervisor) -> Tuned:
-        regions = np.mean(list(map(len, job.boxes))) * (len(dataset.train) + len(dataset.test))
-        values = float(regions) * math.prod(backbone.shape("pool5"))
-        check_disk(run.store, "features", values * _BYTES_A_FEATURE)
         pixels = sum(each.width * each.height for each in split_of(run).training)
-        check_disk(run.store, "finetune", pixels * _BYTES_A_PIXEL)
+        check_disk(run.store, "finetune", pixels * BYTES_A_PIXEL)
         return fine_tune(job, supervisor)
 
     return described(run, start.spec, *tuned(run, code, keys, train))

@@ -74,7 +74,7 @@ def build(run: Run) -> Proposals:
             for name, samples in missing.items()
         ]
         count = sum(map(len, missing.values()))
-        fill_shards(run, "proposals", code, tasks, count, count, "images")
+        fill_shards(run, "proposals", code, tasks, count, count, "images", precision)
 
     own = run.params.proposals
     found = kept(

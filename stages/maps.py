@@ -20,7 +20,7 @@ from ..pipeline.features.trunk import Trunk
 from .engine.devices import fill_shards, require_precision, shard_precision, task_device
 from .engine.revisions import producer
 from .engine.run import Run
-from .engine.tasks import device_lock, resident, worker_device
+from .engine.tasks import resident, worker_device
 from .results.reading import dataset_of, image_files
 from .results.records import Maps
 
@@ -44,11 +44,7 @@ def map_shard(
     """Compute and save one shard. Yields a step and its bytes for each image."""
     trunk, maps = resident(stored, stored.load), []
     require_precision(trunk.precision, stored.spec.precision)
-    stream = trunk.stream(image.read() for image in images)
-    if trunk.device.type != "cpu":
-        with device_lock:  # A GPU's memory is reckoned for one task.
-            stream = list(stream)
-    for found in stream:
+    for found in trunk.stream(image.read() for image in images):
         maps.append(found)
         yield 1, found.cells.codes.nbytes
     code.verify()
@@ -78,7 +74,7 @@ def build(run: Run) -> Maps:
         trunk = StoredTrunk(store, replace(spec, precision=precision), weights, task_device(run))
         tasks = [partial(map_shard, trunk, images, name, code) for name, images in missing.items()]
         count = sum(map(len, missing.values()))
-        fill_shards(run, "maps", code, tasks, count, count, "images")
+        fill_shards(run, "maps", code, tasks, count, count, "images", precision)
     return Maps(
         spec=spec,
         weights=weights,

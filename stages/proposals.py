@@ -45,13 +45,14 @@ def search_shard(spec: ProposerSpec, images: list[ImageFile]) -> Artefact:
 
 
 def build(run: Run) -> Proposals:
-    settings, file = run.params.proposals, run.path("proposals.file")
-    method = "selective" if file else settings.method  # It stands in for a file on new images.
-    spec = ProposerSpec(
-        method, settings.working_size, settings.min_side, settings.seed, settings.options
-    )
-    groups = groups_of(run)
+    spec, file, groups = search_spec(run), run.path("proposals.file"), groups_of(run)
     return kept(run, spec, _import(run, file, groups) if file else _search(run, spec, groups))
+
+
+def search_spec(run: Run) -> ProposerSpec:
+    own = run.params.proposals
+    method = "selective" if own.file else own.method  # It stands in for a file on new images.
+    return ProposerSpec(method, own.working_size, own.min_side, own.seed, own.options)
 
 
 def groups_of(run: Run) -> list[list[Sample]]:

@@ -8,8 +8,9 @@ import numpy as np
 from ..pipeline.evaluation.tables import csv_text
 from ..pipeline.features.regions import Regions
 from ..pipeline.heads.svm.mining import Round, SvmConfig, train_svms
+from .engine.devices import scoring_device
 from .engine.run import Run
-from .results.reading import dataset_of, layer_of, read_regions, split_of
+from .results.reading import dataset_of, layer_of, most_regions, read_regions, split_of
 from .results.records import Classifiers, Network
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,8 @@ def _mine(runs: list[Run]) -> list[Classifiers]:
     def read() -> Iterable[Regions]:
         return first.machine.track(read_regions(first, samples, [layer]), len(samples), "svm")
 
-    results = train_svms(read, layer, classes, configs, first.machine.cores)
+    device = scoring_device(first, "svm", most_regions(first, samples))
+    results = train_svms(read, layer, classes, configs, first.machine.cores, device)
     if len(results) == 1:
         rounds = results[0][1]
         last = {each.label: each for each in rounds}.values()

@@ -109,11 +109,17 @@ def head_spec(run: Run, channels: int) -> HeadSpec:
     )
 
 
+def batching_of(run: Run) -> Batching:
+    own = run.params.train
+    epochs = own.epochs or epochs_for(split_of(run).training)
+    return Batching(epochs, own.batch_size, own.mirror, own.seed)
+
+
 def job_of(run: Run, heads: HeadSpec, shards: dict[str, str]) -> Job:
     own, samples = run.params.train, split_of(run).training
     return Job(
         heads,
-        Batching(own.epochs or epochs_for(samples), own.batch_size, own.mirror, own.seed),
+        batching_of(run),
         own.learning_rate,
         own.weight_decay,
         run.params.backbone.precision,

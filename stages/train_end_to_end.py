@@ -53,7 +53,7 @@ def train_network(job: Job, start: Start, supervisor: Supervisor) -> Artefact:
 
 def build(run: Run) -> Trained:
     maps = map_spec(run)
-    heads, weights = _heads_and_weights(run, maps)
+    heads, weights = heads_and_weights(run, maps)
     job, images = job_of(run, heads, shards={}), image_files(run, split_of(run).training)
     start = Start(maps, weights, run.params.train.pretrained_rate_factor, images)
     code, version = producer(run, train_network, maps.name)
@@ -61,7 +61,7 @@ def build(run: Run) -> Trained:
     return trained(run, code, key, train, heads).model_copy(update={"maps": maps})
 
 
-def _heads_and_weights(run: Run, maps: MapSpec) -> tuple[HeadSpec, Weights]:
+def heads_and_weights(run: Run, maps: MapSpec) -> tuple[HeadSpec, Weights]:
     """A region head on AlexNet or VGG is the papers' own, and starts from their fc6 and fc7."""
     backbone, weights = pretrained(run, "train")
     trunk = TrunkLayers(maps, weights)

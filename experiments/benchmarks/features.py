@@ -3,7 +3,10 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +19,7 @@ from ...pipeline.features.warped import WarpedFeatures
 from ...pipeline.hardware.devices import true_float32
 from ...pipeline.images import read_image
 from ...stages.engine.run import Run
-from ...stages.engine.tasks import release_resident, resident
+from ...stages.engine.tasks import overlapping, release_resident, resident
 from ...stages.engine.workspace import Workspace
 from ...stages.results.extracting import Shard, StoredNetwork, extract_shard
 from ...stages.results.reading import (
@@ -36,16 +39,32 @@ _CPU_REGIONS_AN_IMAGE = 20  # A CPU would take hours over all the proposals.
 
 def features(workspace: Workspace, images: int) -> Iterator[Result]:
     run = built(workspace, "finetune", images)
+    with network_apart(run, run.machine.device) as network:
+        yield from _contests(run, network, images)
+
+
+@contextmanager
+def network_apart(run: Run, device: str | None) -> Iterator[StoredNetwork]:
+    """The run's network, in a store of its own."""
     spec, weights = read_network(run)
     layers = tuple(sorted({*run.result(Network).trunk_layers, run.params.features.layer}))
     with TemporaryDirectory(dir=run.store.root) as folder:
         store = Store(Path(folder))
         store.save(name := run.result(Network).weights, Artefact(weights))
-        network = StoredNetwork(store, spec, name, layers, run.machine.device)
         try:
-            yield from _contests(run, network, images)
+            yield StoredNetwork(store, spec, name, layers, device)
         finally:
             release_resident()
+
+
+def fill_and_delete(
+    run: Run, network: StoredNetwork, shards: list[Shard], *, overlap: bool
+) -> None:
+    tasks = [partial(extract_shard, network, shard, run.code("features")) for shard in shards]
+    list(overlapping(tasks) if overlap else chain.from_iterable(task() for task in tasks))
+    for shard in shards:
+        for name in shard.names.values():
+            network.store.path(name).unlink()
 
 
 def _contests(run: Run, network: StoredNetwork, images: int) -> Iterator[Result]:
@@ -54,11 +73,7 @@ def _contests(run: Run, network: StoredNetwork, images: int) -> Iterator[Result]
     backbone, warp = plain_network(run, layers, device)
 
     def ours(shards: list[Shard]) -> None:
-        for shard in shards:
-            for _ in extract_shard(network, shard, run.code("features")):
-                pass
-            for name in shard.names.values():
-                store.path(name).unlink()
+        fill_and_delete(run, network, shards, overlap=not is_cpu)
 
     @true_float32()
     def theirs(shards: list[Shard]) -> None:
@@ -75,7 +90,7 @@ def _contests(run: Run, network: StoredNetwork, images: int) -> Iterator[Result]
 
     a_region = _flops(extractor) / device_flops(device, extractor.dtype)
     inputs = [
-        _shards(run, count, count * _CPU_REGIONS_AN_IMAGE if is_cpu else sys.maxsize, layers)
+        first_shards(run, count, count * _CPU_REGIONS_AN_IMAGE if is_cpu else sys.maxsize, layers)
         for count in sizes(images)
     ]
     Turns(inputs[:1], ours, theirs)  # Compiling and warming up are not part of it.
@@ -89,7 +104,7 @@ def _contests(run: Run, network: StoredNetwork, images: int) -> Iterator[Result]
         yield replace(result, note=f"{regions / result.ours:.0f} regions a second")
 
 
-def _shards(run: Run, images: int, regions: int, layers: tuple[str, ...]) -> list[Shard]:
+def first_shards(run: Run, images: int, regions: int, layers: tuple[str, ...]) -> list[Shard]:
     """The first `images`, or as few of them as hold `regions`, in shards of the stage's size."""
     samples, done = dataset_of(run).train[:images], 0
     parts = defaultdict(lambda: ([], []))
@@ -99,8 +114,10 @@ def _shards(run: Run, images: int, regions: int, layers: tuple[str, ...]) -> lis
             own_images.append(image)
             own_boxes.append(boxes)
             done += len(boxes)
-    names = {layer: f"features/{layer}/timed" for layer in layers}
-    return [Shard(own, boxes.copy, sum(map(len, boxes)), names) for own, boxes in parts.values()]
+    return [
+        Shard(own, boxes.copy, sum(map(len, boxes)), {k: f"features/{k}/{i}" for k in layers})
+        for i, (own, boxes) in parts.items()
+    ]
 
 
 @torch.inference_mode()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from tempfile import TemporaryFile
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
+from ...pipeline.datasets.dataset import Sample
 from ...pipeline.hardware.devices import choose_device, true_float32
 from ...pipeline.heads.softmax import Classifier
 from ...pipeline.training.banks import PixelBank
@@ -28,7 +30,8 @@ from .inputs import built
 from .plain_network import WindowSet, plain_network, training_steps
 from .timing import Result, Turns
 
-_CPU_STEPS, _GPU_STEPS, _WARMING_STEPS = 4, 200, 2
+_TURNS, _WARMING_TURNS = 4, 2
+_GPU_STEPS_A_TURN = 50  # The host runs ahead of a GPU, so single steps cannot be timed.
 _SMALL_BATCH = 16
 
 
@@ -39,18 +42,31 @@ def finetune(workspace: Workspace, images: int) -> Iterator[Result]:
         yield _contest(run, images, size)
 
 
-def _contest(run: Run, images: int, batch_size: int) -> Result:
-    samples, classes = dataset_of(run).train[:images], len(dataset_of(run).classes)
+def objective_on(
+    run: Run, samples: list[Sample], sampling: Sampling, bank: PixelBank, device: torch.device
+) -> WindowClassification:
+    """It watches no held-out windows."""
+    start = Start(*read_network(run), len(dataset_of(run).classes), None)
+    draws = Draws(sampling, _pool(run, samples), WindowPool([], [], []))
+    return WindowClassification(start, draws, bank, device)
+
+
+def _pool(run: Run, samples: list[Sample]) -> WindowPool:
     pool = WindowPool(range(len(samples)), *labelled_windows(run, samples))
     pool.require_both_kinds()
-    schedule = replace(settings_for(Sgd, run), iterations=10 * _GPU_STEPS)
+    return pool
+
+
+def _contest(run: Run, images: int, batch_size: int) -> Result:
+    samples, classes = dataset_of(run).train[:images], len(dataset_of(run).classes)
+    pool, device = _pool(run, samples), choose_device(run.machine.device)
+    schedule = replace(settings_for(Sgd, run), iterations=100 * _GPU_STEPS_A_TURN)
     sampling = replace(settings_for(Sampling, run), batch_size=batch_size)
-    (spec, weights), device = read_network(run), choose_device(run.machine.device)
-    steps = _CPU_STEPS if device.type == "cpu" else _GPU_STEPS
+    steps = 1 if device.type == "cpu" else _GPU_STEPS_A_TURN
 
     backbone, warp = plain_network(run, ["fc7"], torch.device("cpu"))
     model = Classifier(backbone, classes, sampling.seed).to(device).train()
-    count = batch_size * (_WARMING_STEPS + steps)
+    count = batch_size * steps * (_WARMING_TURNS + _TURNS)
     windows = pool.draw(np.random.default_rng(0), count, sampling.foreground_fraction, mirror=True)
     # On a CPU, loading in the background would only take cores from the network, and from ours.
     loaders = 0 if device.type == "cpu" else run.machine.cores
@@ -60,17 +76,19 @@ def _contest(run: Run, images: int, batch_size: int) -> Result:
 
     with TemporaryFile(dir=run.store.root) as file, true_float32():
         bank = PixelBank((sample.read(run.image_folder) for sample in samples), file, device)
-        pools = pool, WindowPool([], [], [])  # The baseline watches no held-out windows either.
-        objective = WindowClassification(
-            Start(spec, weights, classes, None), Draws(sampling, *pools), bank
-        )
-        trainer = Trainer(objective, schedule, seed=0, device=device, precision=spec.precision)
+        objective = objective_on(run, samples, sampling, bank, device)
+        precision = run.params.backbone.precision
+        trainer = Trainer(objective, schedule, seed=0, device=device, precision=precision)
         ours, theirs = trainer.steps(), training_steps(model, loader, warp, device)
         with FlopCounterMode(display=False) as counter:
             next(ours)
-        contenders = (lambda _: next(ours)), (lambda _: next(theirs))
-        Turns(range(_WARMING_STEPS), *contenders)
-        turns = Turns(range(steps), *contenders)
+        contenders = [
+            lambda _, losses=losses: float([*islice(losses, steps)][-1])
+            for losses in (ours, theirs)
+        ]
+        Turns(range(_WARMING_TURNS), *contenders)
+        turns = Turns(range(_TURNS), *contenders)
+    turns.seconds /= steps
     return turns.result(
         f"finetune, {backbone.name} at {warp.size} px, a step of {batch_size} on {device.type}",
         "a float32 loop with a DataLoader",

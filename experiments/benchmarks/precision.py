@@ -11,8 +11,7 @@ from ...pipeline.detectors.candidates import DatasetCap
 from ...pipeline.detectors.linear_heads import LinearHeads
 from ...pipeline.features.quantised import Features
 from ...pipeline.features.regions import Regions
-from ...pipeline.features.warp import Windows, flat_pixels
-from ...pipeline.hardware.batching import batch_size
+from ...pipeline.hardware.batching import Batcher
 from ...pipeline.hardware.devices import choose_device, true_float32
 from ...pipeline.heads.ridge import train_regressor
 from ...pipeline.heads.svm.mining import SvmConfig, train_svms
@@ -57,13 +56,12 @@ def precision(workspace: Workspace, images: int) -> Iterator[Result]:
 def _in_float32(run: Run, images: Iterable[Regions], layers: set[str]) -> Iterator[Regions]:
     device = choose_device(run.machine.device)
     backbone, warp = plain_network(run, layers, device)
-    step = batch_size(device, backbone, warp.size)
+    step = Batcher(device, backbone, warp.size, has_fc6=False).size
     for regions in images:
         image, count = regions.sample.read(run.image_folder), len(regions.boxes)
-        pixels = torch.from_numpy(flat_pixels(image)).to(device)
         with true_float32():
             batches = [
-                backbone(warp(pixels, Windows.of_image(image, boxes)), layers)
+                backbone(warp.of_image(image, boxes, device), layers)
                 for boxes in np.split(regions.boxes, range(step, count, step))
             ]
         unscaled = np.ones(count, np.float32), np.zeros(count, np.float32)

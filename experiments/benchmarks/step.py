@@ -13,6 +13,7 @@ from ...pipeline.detectors.faster import FasterRcnn
 from ...pipeline.errors import RcnnError
 from ...pipeline.features.maps import SAMPLES
 from ...pipeline.hardware.devices import choose_device, true_float32
+from ...pipeline.hardware.transfers import upload
 from ...pipeline.heads import region, rpn
 from ...pipeline.heads.neck import Neck
 from ...pipeline.heads.spec import HeadSpec
@@ -60,14 +61,16 @@ def _contest(trainer: Trainer, network: nn.Module) -> Turns:
 
     @true_float32()
     def theirs(step: int) -> float:
-        loss = network(tuple(part.to(trainer.device) for part in trainer.objective.batch(step)))
+        loss = network(upload(trainer.objective.batch(step), trainer.device))
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         return loss.item()
 
-    Turns(range(_WARMING_STEPS), lambda _: next(ours), theirs)
-    return Turns(range(_WARMING_STEPS, _WARMING_STEPS + _STEPS), lambda _: next(ours), theirs)
+    Turns(range(_WARMING_STEPS), lambda _: next(ours).item(), theirs)
+    return Turns(
+        range(_WARMING_STEPS, _WARMING_STEPS + _STEPS), lambda _: next(ours).item(), theirs
+    )
 
 
 class _Torchvision(nn.Module):

@@ -9,6 +9,7 @@ from .classes import classes
 from .detector import detector
 from .features import features
 from .finetune import finetune
+from .host import host
 from .mining import mining
 from .precision import precision
 from .rival import rival
@@ -21,7 +22,7 @@ from .trunk import trunk
 
 _USUAL = search, features, finetune, mining, scoring, classes, cache, startup
 BENCHMARKS: dict[str, Callable[[Workspace, int], Iterator[Result]]] = {
-    each.__name__: each for each in (*_USUAL, detector, precision, trunk, step, rival)
+    each.__name__: each for each in (*_USUAL, host, detector, precision, trunk, step, rival)
 }
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-from torchvision.models.detection._utils import BoxCoder
+
+from ..hardware.transfers import constant
+from .coding import decode, encode
 
 
 def anchors(
@@ -13,8 +15,8 @@ def anchors(
 
     A shape is a height over a width. Each anchor has the area of a square of its side.
     """
-    sizes = [(side / shape**0.5, side * shape**0.5) for shape in shapes for side in sides]
-    halves = torch.tensor(sizes, device=device) / 2
+    sizes = tuple((side / shape**0.5, side * shape**0.5) for shape in shapes for side in sides)
+    halves = constant(sizes, device) / 2
     y, x = torch.meshgrid(
         *(torch.arange(n, device=device) + 0.5 for n in (rows, columns)), indexing="ij"
     )
@@ -22,14 +24,20 @@ def anchors(
     return torch.cat([centres - halves, centres + halves], dim=-1).flatten(0, 2)
 
 
+def per_axis(x: float, y: float, device: torch.device) -> torch.Tensor:
+    """The four factors that scale a box."""
+    is_y = constant((0, 1, 0, 1), device)
+    return x * (1 - is_y) + y * is_y
+
+
 class Coder:
     """The paper's four offsets, each multiplied by a weight that brings it near unit variance."""
 
     def __init__(self, centre_weight: float = 1, size_weight: float = 1) -> None:
-        self._coder = BoxCoder((centre_weight, centre_weight, size_weight, size_weight))
+        self._weights = centre_weight, centre_weight, size_weight, size_weight
 
     def encode(self, boxes: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return self._coder.encode_single(targets, boxes)
+        return encode(boxes, targets, torch) * constant(self._weights, boxes.device)
 
     def decode(self, boxes: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
-        return self._coder.decode_single(offsets.float(), boxes)
+        return decode(boxes, offsets.float() / constant(self._weights, boxes.device), torch)

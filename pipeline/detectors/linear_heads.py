@@ -8,7 +8,7 @@ from ..boxes.coding import decode
 from ..boxes.geometry import clip
 from ..features.regions import FeatureRows
 from ..heads.ridge import Regressor
-from ..heads.scorer import Scorer
+from ..heads.scorer import Scorer, products
 from .candidates import Candidates, Found, Selection
 
 
@@ -24,9 +24,13 @@ class LinearHeads:
         self._suppression = selection.create_suppression()
 
     def __call__(
-        self, boxes: np.ndarray, features: Mapping[str, FeatureRows], image_size: tuple[int, int]
+        self,
+        boxes: np.ndarray,
+        features: Mapping[str, FeatureRows],
+        image_size: tuple[int, int],
+        device: str = "cpu",
     ) -> Found:
-        return detect_together([self], boxes, features, image_size)[0]
+        return detect_together([self], boxes, features, image_size, device)[0]
 
     def found(
         self, candidates: Candidates, offsets: np.ndarray, image_size: tuple[int, int]
@@ -43,11 +47,13 @@ def detect_together(
     boxes: np.ndarray,
     features: Mapping[str, FeatureRows],
     image_size: tuple[int, int],
+    device: str = "cpu",
 ) -> list[Found]:
     """The variants read one layer. A scorer or a regressor that several share is applied once."""
-    values, pool5 = features[variants[0].layer].decode(), features["pool5"][:]
     scorers = {id(each.scorer): each.scorer for each in variants}
-    scores = {key: scorer(values) for key, scorer in scorers.items()}
+    own = products(features[variants[0].layer], [s.weights for s in scorers.values()], device)
+    scores = {key: scorers[key].scores(each) for key, each in zip(scorers, own)}
+    pool5 = features["pool5"][:]
     candidates = {
         each: Candidates(scores[id(each.scorer)], boxes, each.selection.max_per_image)
         for each in variants

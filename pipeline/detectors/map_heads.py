@@ -1,6 +1,6 @@
 """All that follows an image's map, for the methods that train on maps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from ..boxes.geometry import clip
 from ..features.maps import FeatureMap
 from ..features.spec import Weights
 from ..hardware.devices import choose_device, true_float32
-from ..heads.prediction import ScoredBoxes
+from ..hardware.transfers import Download, upload
 from ..heads.spec import HeadSpec
 from .candidates import Candidates, Found, Selection, Survivors
 from .fast import FastRcnn
@@ -56,14 +56,13 @@ class MapHeads:
     def predict(
         self, cells: FeatureMap, image_size: tuple[int, int], proposals: np.ndarray | None
     ) -> Predicted:
-        scale, regions = cells.cells_a_pixel(*image_size), None
-        if proposals is not None:
-            regions = torch.from_numpy(proposals.astype(np.float32) * scale).to(self.device)
+        scale = cells.cells_a_pixel(*image_size)
+        regions = None if proposals is None else proposals.astype(np.float32) * scale
         with true_float32():
-            found = self.network.predict(torch.from_numpy(cells.decode()).to(self.device), regions)
+            found = self.network.predict(*upload((cells.decode(), regions), self.device))
 
-        def in_pixels(part: ScoredBoxes) -> Scored:
-            boxes = clip(part.boxes.numpy(force=True) / scale, *image_size)
-            return part.scores.T.contiguous().numpy(force=True), boxes
+        def in_pixels(part: Any) -> Scored:
+            return np.ascontiguousarray(part.scores.T), clip(part.boxes / scale, *image_size)
 
-        return Predicted(in_pixels(found.regressed), found.plain and in_pixels(found.plain))
+        regressed, plain = Download(found).result()
+        return Predicted(in_pixels(regressed), plain and in_pixels(plain))

@@ -6,6 +6,7 @@ from ..boxes.detections import Detections
 from ..features.regions import RegionFeatures
 from ..features.spec import Weights
 from ..features.warped import WarpedFeatures
+from ..hardware.devices import choose_device
 from ..heads.ridge import Regressor
 from ..heads.scorer import Scorer
 from .linear_heads import LinearHeads
@@ -17,6 +18,7 @@ class Rcnn:
     """Its tensors are the backbone's `weights`, the `scorer` and the `regressor`."""
 
     def __init__(self, settings: Settings, tensors: dict[str, Weights], device: str | None) -> None:
+        self.device = str(choose_device(device))
         self.proposer = proposer_of(settings, tensors, device)
         self.features = self.region_features(settings, tensors["weights"], device)
         scorer, regressor = Scorer(**tensors["scorer"]), Regressor(**tensors["regressor"])
@@ -24,8 +26,8 @@ class Rcnn:
 
     def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Detections:
         boxes = self.proposer(image) if proposals is None else proposals
-        features = self.features(image, boxes)
-        return self.heads(boxes, features, (image.shape[1], image.shape[0])).regressed.detections
+        features, size = self.features(image, boxes), (image.shape[1], image.shape[0])
+        return self.heads(boxes, features, size, self.device).regressed.detections
 
     @staticmethod
     def region_features(settings: Settings, weights: Weights, device: str | None) -> RegionFeatures:

@@ -24,11 +24,12 @@ class PooledFeatures:
         return len(self._boxes)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Features:
+        if self._whole is None and isinstance(rows, slice) and rows == slice(None):
+            self._whole = self._pool(self._boxes)
         return self._pool(self._boxes[rows]) if self._whole is None else self._whole[rows]
 
     def decode(self) -> np.ndarray:
-        self._whole = self[:]
-        return self._whole.decode()
+        return self[:].decode()
 
     def _pool(self, boxes: np.ndarray) -> Features:
         regions = boxes.astype(np.float32) * self._map.cells_a_pixel(*self._image_size)

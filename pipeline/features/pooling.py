@@ -3,6 +3,7 @@
 import torch
 from torchvision.ops import roi_pool
 
+from ..hardware.transfers import constant
 from .maps import CONTEXT, SAMPLES
 
 
@@ -21,7 +22,7 @@ def pool_regions(cells: torch.Tensor, boxes: torch.Tensor, bins: int) -> torch.T
 
 def max_pool_regions(cells: torch.Tensor, boxes: torch.Tensor, bins: int) -> torch.Tensor:
     """Fast R-CNN's RoI pooling, to N x channels x bins x bins: the order in which fc6 reads."""
-    last_cells = boxes - boxes.new_tensor([0, 0, 1, 1])  # Its boxes include their ends.
+    last_cells = boxes - constant((0, 0, 1, 1), boxes.device)  # Its boxes include their ends.
     return roi_pool(cells.float().permute(2, 0, 1)[None], [last_cells], [bins, bins])
 
 

@@ -12,10 +12,12 @@ from torch.nn.functional import interpolate, layer_norm
 from ..errors import RcnnError, reason
 from ..hardware.devices import choose_device, choose_dtype, choose_precision, true_float32
 from ..hardware.threads import map_ahead
+from ..hardware.transfers import Download, constant, upload
 from .backbones.catalogue import create_backbone
 from .integers import use_integers
 from .maps import FeatureMap
-from .rounding import fetched, quantise
+from .quantised import Features
+from .rounding import quantise, require_finite
 from .spec import MapSpec, Weights
 
 _SHORTEST_SIDE = 64  # AlexNet leaves nothing of less.
@@ -40,7 +42,7 @@ class TrunkLayers(nn.Module):
     def forward(self, pixels: torch.Tensor, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """From one `resized` image to rows x columns x channels."""
         backbone = self.backbone
-        mean, std = 255 * torch.tensor([backbone.mean, backbone.std], device=pixels.device)
+        mean, std = 255 * constant((backbone.mean, backbone.std), pixels.device)
         try:
             maps = backbone.feature_maps(((pixels - mean) / std).to(dtype).permute(2, 0, 1)[None])
             rows, columns = maps[0].shape[2:]
@@ -71,15 +73,20 @@ class Trunk:
 
     def __call__(self, image: np.ndarray) -> FeatureMap:
         with true_float32():
-            return self._map(image)
+            return self._arrived(self._map(image))
 
     def stream(self, images: Iterable[np.ndarray]) -> Iterator[FeatureMap]:
         """A call for each image in turn, with a core for each."""
         with true_float32():
             for [found] in map_ahead(([partial(self._map, each)] for each in images), self.device):
-                yield found
+                yield self._arrived(found)
 
     @torch.inference_mode()
-    def _map(self, image: np.ndarray) -> FeatureMap:
-        cells = self.layers(self.layers.resized(image).to(self.device), self.dtype)
-        return FeatureMap(fetched(quantise(cells.flatten(0, 1)), self.dtype), *cells.shape[:2])
+    def _map(self, image: np.ndarray) -> Download:
+        cells = self.layers(upload(self.layers.resized(image), self.device), self.dtype)
+        return Download((quantise(cells.flatten(0, 1)), *cells.shape[:2]))
+
+    def _arrived(self, download: Download) -> FeatureMap:
+        (codes, scale, offset), rows, columns = download.result()
+        require_finite(scale, self.dtype)
+        return FeatureMap(Features(codes, scale, offset), rows, columns)

@@ -1,26 +1,29 @@
 """R-CNN's features: each region is warped, and has a pass of the network to itself."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable
 from functools import partial
 
 import numpy as np
 import torch
 
-from ..hardware.batching import batch_size, batches, chunk_size
+from ..hardware.batching import Batcher
 from ..hardware.devices import choose_device, choose_dtype, true_float32
-from ..hardware.threads import map_ahead
+from ..hardware.threads import map_ahead, once
+from ..hardware.transfers import Download, upload
 from ..hardware.winograd import use_winograd
 from .backbones.backbone import Backbone
 from .backbones.catalogue import create_backbone
 from .backbones.new_layers import PREFIX, WithNewLayers
 from .backbones.pretrained import as_tensors
+from .packed import Packed
 from .quantised import Features
-from .rounding import Quantised, fetched, quantise
+from .rounding import Quantised, dequantise, first_rows, pack, quantise, require_finite
 from .spec import NetworkSpec, Weights
-from .warp import Warp, Windows, flat_pixels
+from .warp import Placement, Warp
 
-_Job = Callable[[], dict[str, Features]]
-_Stream = Generator[dict[str, Features], None, None]
+_Job = Callable[[], tuple[Download, int]]  # the packed layers, and how many of their rows count
+_Stream = Generator[dict[str, Packed], None, None]
 
 
 def backbone_for(spec: NetworkSpec, weights: Weights) -> Backbone:
@@ -50,9 +53,8 @@ class WarpedFeatures:
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, spec.precision)
         self.backbone, self.warp = load_network(spec, weights, layers)
-        self.batch_size = batch_size(self.device, self.backbone.eval(), spec.size)
         self._derives = bool(set(layers) & set(self.backbone.derived))
-        self._chunk_size = chunk_size(self.batch_size, self._derives)
+        self.batcher = Batcher(self.device, self.backbone.eval(), spec.size, has_fc6=self._derives)
         self.backbone.fold_batch_norm()
         self.backbone.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore
         use_winograd(self.backbone, self.device, self.dtype)
@@ -60,7 +62,7 @@ class WarpedFeatures:
     def __call__(self, image: np.ndarray, boxes: np.ndarray) -> dict[str, Features]:
         """One row for each of `boxes`, of which there must be at least one."""
         [features] = self.stream([image], [boxes])
-        return features
+        return {layer: rows.unpacked() for layer, rows in features.items()}
 
     def stream(self, images: Iterable[np.ndarray], boxes: Iterable[np.ndarray]) -> _Stream:
         """A call for each image in turn. Decoding the next and using the last overlap with it.
@@ -69,52 +71,62 @@ class WarpedFeatures:
         """
 
         def jobs(image: np.ndarray, own: np.ndarray) -> list[_Job]:
-            pixels = torch.from_numpy(flat_pixels(image))
+            uploaded = once(partial(self._image, image))
+            placement = self.warp.place(own, image.shape[1::-1])
             return [
-                partial(self._extract, pixels, image, own[rows])
-                for rows in batches(len(own), self._chunk_size)
+                partial(self._extract, uploaded, Placement(*(f[rows] for f in placement)), count)
+                for rows, count in self.batcher.chunks(len(own))
             ]
 
         return self._joined(map(jobs, images, boxes))
 
     def from_pool5(self, images: Iterable[Features]) -> _Stream:
         """What `stream` gives for fc6 and fc7, from cached pool5 and with no convolution."""
+        chunks = self.batcher.chunks
         return self._joined(
-            [partial(self._extend, pool5[rows]) for rows in batches(len(pool5), self._chunk_size)]
+            [partial(self._extend, pool5[rows], count) for rows, count in chunks(len(pool5))]
             for pool5 in images
         )
 
     def _joined(self, images: Iterable[list[_Job]]) -> _Stream:
         with true_float32():
-            for parts in map_ahead(images, self.device):
-                yield {layer: Features.join([p[layer] for p in parts]) for layer in parts[0]}
+            for chunks in map_ahead(images, self.device):
+                parts = defaultdict(list)
+                for download, count in chunks:
+                    for layer, fields in download.result().items():
+                        parts[layer].append(rows := first_rows(fields, count))
+                        require_finite(rows.scale, self.dtype)
+                yield {layer: Packed.join(own) for layer, own in parts.items()}
+
+    def _image(self, image: np.ndarray) -> torch.Tensor:
+        return self.warp.normalised(upload(image[None], self.device))
 
     @torch.inference_mode()
     def _extract(
-        self, pixels: torch.Tensor, image: np.ndarray, boxes: np.ndarray
-    ) -> dict[str, Features]:
-        pixels = pixels.to(self.device)
-        direct = {"pool5", *self.layers}.difference(self.backbone.derived)
-        parts: dict[str, list[Quantised]] = {layer: [] for layer in direct}
-        for rows in batches(len(boxes), self.batch_size):
-            warped = self.warp(pixels, Windows.of_image(image, boxes[rows])).to(self.dtype)
-            for layer, values in self.backbone(warped, direct).items():
-                parts[layer].append(quantise(values.flatten(1)))
-        found = {layer: [*map(torch.cat, zip(*own))] for layer, own in parts.items()}
-        return self._fetched(found | self._derived(found["pool5"]))
+        self, image: Callable[[], torch.Tensor], placement: Placement, count: int
+    ) -> tuple[Download, int]:
+        placement = upload(placement, self.device)
+        direct = sorted({"pool5", *self.layers}.difference(self.backbone.derived))
+
+        def batch(rows: slice) -> dict[str, Quantised]:
+            warped = self.warp(image(), Placement(*(f[rows] for f in placement)), self.dtype)
+            return {k: quantise(v.flatten(1)) for k, v in self.backbone(warped, direct).items()}
+
+        parts = self.batcher.map(batch, len(placement.start))
+        found = {k: [*map(torch.cat, zip(*(part[k] for part in parts)))] for k in direct}
+        return _sent(found | self._derived(found["pool5"])), count
 
     @torch.inference_mode()
-    def _extend(self, pool5: Features) -> dict[str, Features]:
-        fields = [torch.from_numpy(field).to(self.device) for field in vars(pool5).values()]
-        return self._fetched(self._derived(fields))
+    def _extend(self, pool5: Features, count: int) -> tuple[Download, int]:
+        return _sent(self._derived(upload([*vars(pool5).values()], self.device))), count
 
     def _derived(self, pool5: Quantised) -> dict[str, Quantised]:
         """They always start from the rounded pool5, so the cache is as good as the image."""
         if not self._derives:
             return {}
-        codes, scale, offset = pool5
-        values = (codes * scale[:, None]).add_(offset[:, None]).to(self.dtype)
-        return {k: quantise(v) for k, v in self.backbone.derive(values, self.layers).items()}
+        layers = self.backbone.derive(dequantise(pool5).to(self.dtype), self.layers)
+        return {layer: quantise(values) for layer, values in layers.items()}
 
-    def _fetched(self, found: dict[str, Quantised]) -> dict[str, Features]:
-        return {layer: fetched(fields, self.dtype) for layer, fields in found.items()}
+
+def _sent(found: dict[str, Quantised]) -> Download:
+    return Download({layer: pack(fields) for layer, fields in found.items()})

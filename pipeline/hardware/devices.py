@@ -1,7 +1,8 @@
 """Which device runs the network, and in what precision."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ _CUDA_REMEDY = (
     "NVIDIA's driver, or install a torch that suits both from pytorch.org/get-started. "
     "`--device cpu` does without it"
 )
+
+_users, _users_lock, _programs_settings = 0, threading.RLock(), ExitStack()
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -36,6 +39,14 @@ def every_device(name: str | None = None) -> list[str]:
     gpus = range(0 if name else torch.cuda.device_count())
     best = choose_device(name)  # Counting alone does not show that they work.
     return [f"cuda:{index}" for index in gpus] or [str(best)]
+
+
+def device_name(device: torch.device | str) -> str:
+    """For messages, with the card's model."""
+    device = torch.device(device)
+    return (
+        f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+    )
 
 
 def choose_precision(device: torch.device, precision: str, trunk: str = "") -> str:
@@ -74,8 +85,36 @@ def lay_out_for_training(model: torch.nn.Module, device: torch.device) -> None:
 
 
 @contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Random draws follow `seed`, and the program's own generators are as before afterwards."""
+    gpus = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cuda"):
+        torch.manual_seed(seed)
+        yield
+
+
+@contextmanager
 def true_float32() -> Iterator[None]:
-    """A context or decorator in which no float32 product is rounded to TF32 or bfloat16."""
+    """A context or decorator in which no float32 product is rounded to TF32 or bfloat16.
+
+    The settings are the whole process's, so they go back only when the last thread leaves.
+    """
+    global _users
+    with _users_lock:
+        if not _users:
+            _programs_settings.enter_context(_ieee_products())
+        _users += 1
+    try:
+        yield
+    finally:
+        with _users_lock:
+            _users -= 1
+            if not _users:
+                _programs_settings.close()
+
+
+@contextmanager
+def _ieee_products() -> Iterator[None]:
     every: Any = torch.backends
     operations = every.cudnn.conv, every.cuda.matmul, every.mkldnn.conv, every.mkldnn.matmul
     before = [each.fp32_precision for each in operations]

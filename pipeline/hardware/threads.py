@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import TypeVar
 
@@ -16,19 +16,20 @@ IN_KEYS = False
 
 T = TypeVar("T")
 
-# On CUDA, one thread prepares while the other waits for results. MPS allows only one.
-_THREADS = {"cuda": 2, "mps": 1}
+_pools_lock = threading.Lock()
 
 
 def map_ahead(groups: Iterable[list[Callable[[], T]]], device: torch.device) -> Iterator[list[T]]:
     """Each group's results in turn, while the threads work on the next groups.
 
     On a CPU, each core takes whole jobs. That is faster than sharing every operation among them,
-    and results do not depend on how many there are.
+    and results do not depend on how many there are. A GPU gets its jobs from one thread, whoever
+    asks: its memory is then reckoned for one job, and MPS allows no more.
     """
     cores = torch.get_num_threads()
-    threads = _THREADS.get(device.type, cores)
-    pool = _pool(threads, os.getpid(), threading.get_ident())
+    threads, caller = (cores, threading.get_ident()) if device.type == "cpu" else (1, None)
+    with _pools_lock:
+        pool = _pool(threads, os.getpid(), caller)
     started: deque[list[Future[T]]] = deque()
     try:
         for jobs in groups:
@@ -40,6 +41,17 @@ def map_ahead(groups: Iterable[list[Callable[[], T]]], device: torch.device) -> 
     finally:
         wait([job for job in chain.from_iterable(started) if not job.cancel()])
         torch.set_num_threads(cores)  # Threads that start later copy the last setting made.
+
+
+def once(compute: Callable[[], T]) -> Callable[[], T]:
+    """For jobs that share something. The first to ask computes it, while the others wait."""
+    lock, cached = threading.Lock(), cache(compute)
+
+    def shared() -> T:
+        with lock:
+            return cached()
+
+    return shared
 
 
 def share_with_numba() -> int:
@@ -57,7 +69,7 @@ def share_with_numba() -> int:
 
 
 @lru_cache
-def _pool(threads: int, _process: int, _caller: int) -> ThreadPoolExecutor:
+def _pool(threads: int, _process: int, _caller: int | None) -> ThreadPoolExecutor:
     """Each caller keeps its threads, since cuDNN's plans and our scratch memory belong to them."""
     return ThreadPoolExecutor(threads, initializer=_use_one_core)
 

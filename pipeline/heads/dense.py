@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
-from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
+from torchvision.ops import generalized_box_iou, sigmoid_focal_loss
 
 from ..boxes.anchors import Coder, anchors
-from ..training.targets import IGNORED, Targets, sample, smallest_of, without_crowds
+from ..training.targets import IGNORED, Targets, count_of, sample, smallest_of, without_crowds
 from .neck import Block
 from .prediction import Prediction, ScoredBoxes
 from .spec import DenseSpec
@@ -41,23 +41,24 @@ class DenseHead(nn.Module):
     def losses(
         self, outputs: Sequence[torch.Tensor], targets: Sequence[Targets]
     ) -> dict[str, torch.Tensor]:
-        classes, boxes, wanted, fits = [], [], [], []
-        for own, truth in zip(outputs, targets):
-            (logits, predicted, fit), matches = self._parts(own), _assign(truth)
-            labels, objects = torch.zeros_like(logits), matches[positive := matches >= 0]
-            labels[positive] = one_hot(truth.gt_labels[objects], self.classes).float()
-            classes.append(class_loss(logits, labels, matches, self.spec))
-            boxes.append(predicted[positive])
-            wanted.append(truth.gt_boxes[objects])
-            fits.append(fit[positive])
-        misfit = generalized_box_iou_loss(torch.cat(boxes), torch.cat(wanted))
-        quality = (1 - misfit.detach()).clamp(min=0)
-        sums = {
-            "classes": torch.stack(classes).sum(),
-            "boxes": misfit.sum(),
-            "fit": binary_cross_entropy_with_logits(torch.cat(fits), quality, reduction="sum"),
-        }
-        return {name: total / max(1, len(misfit)) for name, total in sums.items()}
+        sums, positives = zip(*map(self._summed_losses, outputs, targets))
+        losses = torch.stack(sums).sum(dim=0) / count_of(torch.cat(positives))
+        return dict(zip(("classes", "boxes", "fit"), losses))
+
+    def _summed_losses(
+        self, outputs: torch.Tensor, targets: Targets
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """One image's three, and which of its cells are positive."""
+        (logits, boxes, fit), matches = self._parts(outputs), _assign(targets)
+        labels = one_hot(targets.labels_of(matches), self.classes + 1)[:, 1:].float()
+        overlap = generalized_box_iou(boxes[:, None], targets.boxes_of(matches)[:, None]).flatten()
+        quality, positive = overlap.detach().clamp(min=0), matches >= 0
+        sums = (
+            class_loss(logits, labels, matches, self.spec),
+            (1 - overlap).where(positive, 0).sum(),
+            binary_cross_entropy_with_logits(fit, quality, positive.float(), reduction="sum"),
+        )
+        return torch.stack(sums), positive
 
     def _parts(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         squares = anchors(outputs.shape[0], outputs.shape[1], [_ANCHOR_SIDE], [1], outputs.device)
@@ -69,15 +70,17 @@ def class_loss(
     logits: torch.Tensor, labels: torch.Tensor, matches: torch.Tensor, spec: DenseSpec
 ) -> torch.Tensor:
     """One image's summed loss, under each answer to the flood of easy background."""
-    counts = matches != IGNORED
-    if spec.imbalance == "focal":
-        return sigmoid_focal_loss(logits[counts], labels[counts], spec.alpha, spec.gamma, "sum")
-    losses = binary_cross_entropy_with_logits(logits, labels, reduction="none").sum(dim=1)
     if spec.imbalance == "sampling":
-        return losses[torch.cat(sample(matches, _SAMPLED, _POSITIVE_SHARE))].sum()
+        rows, matches = sample(matches, _SAMPLED, _POSITIVE_SHARE)
+        logits, labels = logits[rows], labels[rows]
+    if spec.imbalance == "focal":
+        losses = sigmoid_focal_loss(logits, labels, spec.alpha, spec.gamma)
+    else:
+        losses = binary_cross_entropy_with_logits(logits, labels, reduction="none")
+    losses = losses.sum(dim=1).where(matches != IGNORED, 0)
     if spec.imbalance == "hard_mining":
-        return losses[counts].sort(descending=True).values[:_SAMPLED].sum()
-    return losses[counts].sum()
+        losses = losses.topk(min(_SAMPLED, len(losses))).values
+    return losses.sum()
 
 
 def _assign(targets: Targets) -> torch.Tensor:

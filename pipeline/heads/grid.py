@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import one_hot
 from torchvision.ops import box_iou
 
-from ..boxes.anchors import anchors
+from ..boxes.anchors import anchors, per_axis
 from ..features.pooling import pool_regions
 from ..training.targets import NEGATIVE, Targets, smallest_of, without_crowds
 from .neck import Block
@@ -46,24 +46,29 @@ class GridHead(nn.Module):
 
     def _squared_errors(self, outputs: torch.Tensor, targets: Targets) -> torch.Tensor:
         classes, confidence, places = outputs.split([self.classes, 1, 4], dim=1)
-        scale = _SIDE / outputs.new_tensor([targets.columns, targets.rows] * 2)
+        scale = per_axis(_SIDE / targets.columns, _SIDE / targets.rows, outputs.device)
         cells, boxes = _cells(outputs.device), targets.gt_boxes * scale
-        centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-        holds = (centres.floor().clamp(max=_SIDE - 1)[:, None] == cells[:, :2]).all(dim=-1)
+        holds = (_centres(boxes).floor().clamp(max=_SIDE - 1)[:, None] == cells[:, :2]).all(dim=-1)
         matches = without_crowds(smallest_of(holds, boxes), cells / scale, targets)
-        objects = matches[full := matches >= 0]
-        wanted = torch.cat([centres[objects] - cells[full, :2], (sizes[objects] / _SIDE).sqrt()], 1)
-        fit = box_iou(_decode(places.detach())[full], boxes[objects]).diagonal()
-        empty = confidence[matches == NEGATIVE].square().sum()
+        objects, labels = targets.boxes_of(matches) * scale, targets.labels_of(matches)
+        shares = (objects[:, 2:] - objects[:, :2]) / _SIDE
+        wanted = torch.cat([_centres(objects) - cells[:, :2], shares.sqrt()], dim=1)
+        fit = box_iou(_decode(places.detach())[:, None], objects[:, None])[:, 0]
+        full, empty = (matches >= 0)[:, None], (matches == NEGATIVE)[:, None]
         return torch.stack([
-            (classes[full] - one_hot(targets.gt_labels[objects], self.classes)).square().sum(),
-            (confidence[full, 0] - fit).square().sum() + _EMPTY_WEIGHT * empty,
-            _BOX_WEIGHT * (places[full] - wanted).square().sum(),
+            (full * (classes - one_hot(labels, self.classes + 1)[:, 1:])).square().sum(),
+            (full * (confidence - fit).square() + _EMPTY_WEIGHT * empty * confidence**2).sum(),
+            _BOX_WEIGHT * (full * (places - wanted)).square().sum(),
         ])  # fmt: skip
 
 
+def _centres(boxes: torch.Tensor) -> torch.Tensor:
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+
 def _whole(cells: torch.Tensor) -> torch.Tensor:
-    return torch.tensor([0.0, 0, cells.shape[1], cells.shape[0]], device=cells.device)
+    """The box of all of a map: the unit box, stretched."""
+    return _cells(cells.device)[0] * per_axis(cells.shape[1], cells.shape[0], cells.device)
 
 
 def _cells(device: torch.device) -> torch.Tensor:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy, smooth_l1_loss
-from torchvision.ops import clip_boxes_to_image
+from torch.nn.functional import cross_entropy
+from torchvision.ops import box_area, clip_boxes_to_image
 
 from ..boxes.anchors import Coder
 from ..features.pooling import grown, max_pool_regions, pool_regions
 from ..hardware.batching import pooling_batches
-from ..training.targets import Targets, match, sample
+from ..training.targets import IGNORED, Targets, box_errors, count_of, match, sample
 from .prediction import Prediction, ScoredBoxes
 from .spec import RegionSpec
 
@@ -75,29 +75,20 @@ class RegionHead(nn.Module):
         proposals: Sequence[torch.Tensor],
         targets: Sequence[Targets],
     ) -> dict[str, torch.Tensor]:
-        regions, labels, wanted = zip(*map(self._examples, proposals, targets))
-        logits, offsets = self(maps, regions)
-        labels = torch.cat(labels)
-        count = max(1, len(labels))
-        errors = smooth_l1_loss(offsets[labels > 0], torch.cat(wanted), beta=0.1, reduction="sum")
-        return {
-            "classes": cross_entropy(logits, labels, reduction="sum") / count,
-            "boxes": errors / count,
-        }
+        regions, *parts = zip(*map(self._examples, proposals, targets))
+        (logits, offsets), (matches, labels, wanted) = self(maps, regions), map(torch.cat, parts)
+        count = count_of(is_real := matches != IGNORED)
+        entropy = cross_entropy(logits, labels, reduction="none").where(is_real, 0).sum()
+        return {"classes": entropy / count, "boxes": box_errors(offsets, wanted, matches) / count}
 
-    def _examples(
-        self, proposals: torch.Tensor, targets: Targets
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """An image's sampled regions, their labels, and the foreground's offsets."""
+    def _examples(self, proposals: torch.Tensor, targets: Targets) -> tuple[torch.Tensor, ...]:
+        """An image's sampled regions, with their matches, labels and offsets."""
         # Shaken copies of the objects are foreground from the first step, whatever is proposed.
         copies, spec = targets.gt_boxes.repeat(_SHAKEN_COPIES, 1), self.spec
         shaken = _CODER.decode(copies, torch.randn_like(copies) * _SHAKE)
         boxes = torch.cat([targets.gt_boxes, proposals, shaken])
         matches = match(boxes, targets, spec.positive_iou, spec.positive_iou)
-        foreground, background = sample(matches, spec.per_image, spec.foreground_fraction)
-        objects = matches[foreground]
-        return (
-            boxes[torch.cat([foreground, background])],
-            torch.cat([1 + targets.gt_labels[objects], torch.zeros_like(background)]),
-            _CODER.encode(boxes[foreground], targets.gt_boxes[objects]),
-        )
+        matches = matches.where(box_area(boxes) > 0, IGNORED)  # Empty ones pad a GPU's proposals.
+        rows, matches = sample(matches, spec.per_image, spec.foreground_fraction)
+        wanted = _CODER.encode(boxes[rows], targets.boxes_of(matches))
+        return boxes[rows], matches, targets.labels_of(matches), wanted

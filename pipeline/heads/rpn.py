@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import nn
-from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
-from torchvision.ops import clip_boxes_to_image, nms, remove_small_boxes
+from torch.nn.functional import binary_cross_entropy_with_logits
+from torchvision.ops import clip_boxes_to_image, nms
 
 from ..boxes.anchors import Coder, anchors
-from ..training.targets import Targets, match, sample
+from ..hardware.padding import MOST_BOXES_FOR_NMS, padded_nms, wants_padding
+from ..training.targets import IGNORED, Targets, box_errors, count_of, match, sample
 from .neck import Block
 from .spec import RpnSpec
 
@@ -34,37 +35,43 @@ class ProposalNetwork(nn.Module):
 
     @torch.no_grad()
     def propose(self, outputs: torch.Tensor) -> torch.Tensor:
-        """From one image's outputs to at least one region, best first."""
-        rows, columns = outputs.shape[:2]
+        """From one image's outputs to at least one region, best first.
+
+        Training on a GPU gets `max_boxes` of them, of which the last may be empty.
+        """
+        (rows, columns), spec = outputs.shape[:2], self.spec
         own, flat = _anchors(outputs), outputs.flatten(0, 2)
-        logits, best = flat[:, 0].topk(min(len(flat), self.spec.max_boxes * CANDIDATES_A_PROPOSAL))
+        logits, best = flat[:, 0].topk(min(len(flat), spec.max_boxes * CANDIDATES_A_PROPOSAL))
         boxes = clip_boxes_to_image(_CODER.decode(own[best], flat[best, 1:]), (rows, columns))
-        if not len(large := remove_small_boxes(boxes, _SHORTEST_SIDE)):
+        is_large = (boxes[:, 2:] - boxes[:, :2]).amin(dim=1) >= _SHORTEST_SIDE
+        if self.training and wants_padding(boxes) and len(boxes) <= MOST_BOXES_FOR_NMS:
+            return padded_nms(boxes, is_large, spec.nms_iou, spec.max_boxes)
+        if not len(large := is_large.nonzero()[:, 0]):
             return boxes.new_tensor([[0, 0, columns, rows]])
-        kept = nms(boxes[large], logits[large], self.spec.nms_iou)
-        return boxes[large[kept[: self.spec.max_boxes]]]
+        kept = nms(boxes[large], logits[large], spec.nms_iou)
+        return boxes[large[kept[: spec.max_boxes]]]
 
     def losses(
         self, outputs: Sequence[torch.Tensor], targets: Sequence[Targets]
     ) -> dict[str, torch.Tensor]:
-        logits, labels, offsets, wanted = map(
-            torch.cat, zip(*map(self._examples, outputs, targets))
+        sampled, matches, wanted = map(torch.cat, zip(*map(self._examples, outputs, targets)))
+        has_object, is_real = matches >= 0, matches != IGNORED
+        entropy = binary_cross_entropy_with_logits(
+            sampled[:, 0], has_object.float(), is_real.float(), reduction="sum"
         )
-        errors = smooth_l1_loss(offsets, wanted, beta=0.1, reduction="sum")
-        entropy = binary_cross_entropy_with_logits(logits, labels, reduction="sum")
         # The paper's weights come to about this: the few positives' boxes count for more.
         return {
-            "objectness": entropy / max(1, len(logits)),
-            "anchors": errors / max(1, len(offsets)) / 2,
+            "objectness": entropy / count_of(is_real),
+            "anchors": box_errors(sampled[:, 1:], wanted, matches) / count_of(has_object) / 2,
         }
 
     def _examples(self, outputs: torch.Tensor, targets: Targets) -> tuple[torch.Tensor, ...]:
-        own, flat, spec = _anchors(outputs), outputs.flatten(0, 2), self.spec
+        """The outputs of an image's sampled anchors, with their matches and offsets."""
+        own, spec = _anchors(outputs), self.spec
         matches = match(own, targets, spec.positive_iou, spec.negative_iou, every_object=True)
-        positives, negatives = sample(matches, _SAMPLED, _POSITIVE_SHARE)
-        both = torch.cat([positives, negatives])
-        wanted = _CODER.encode(own[positives], targets.gt_boxes[matches[positives]])
-        return flat[both, 0], (matches[both] >= 0).float(), flat[positives, 1:], wanted
+        rows, matches = sample(matches, _SAMPLED, _POSITIVE_SHARE)
+        wanted = _CODER.encode(own[rows], targets.boxes_of(matches))
+        return outputs.flatten(0, 2)[rows], matches, wanted
 
 
 def _anchors(outputs: torch.Tensor) -> torch.Tensor:

@@ -1,9 +1,11 @@
 """Class scores from features: one matrix product, for the SVMs and the softmax alike."""
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+
+from ..features.regions import FeatureRows
 
 
 class Scorer(NamedTuple):
@@ -19,8 +21,28 @@ class Scorer(NamedTuple):
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """Classes x regions: margins, or probabilities. An untrained class scores -inf."""
-        scores = self.weights @ features.T + self.bias[:, None]
+        return self.scores(self.weights @ features.T)
+
+    def scores(self, products: np.ndarray) -> np.ndarray:
+        """The same, from the products of the weights and the features."""
+        scores = products + self.bias[:, None]
         if self.is_softmax:
-            scores = softmax(scores, axis=0)[1:]
+            odds = np.exp(scores - scores.max(axis=0))
+            scores = (odds / odds.sum(axis=0))[1:]
         scores[~self.trained] = -np.inf
         return scores
+
+
+def products(
+    rows: FeatureRows,
+    weights: Sequence[np.ndarray],
+    device: str,
+    each: Callable[..., Iterable[np.ndarray]] = map,
+) -> list[np.ndarray]:
+    """Classes x regions for each of `weights`. On the CPU, `each` may spread them over threads."""
+    if device == "cpu":
+        values = rows.decode()
+        return list(each(lambda own: own @ values.T, weights))
+    from ..hardware.products import products_on  # The CPU does without importing torch.
+
+    return products_on(device, rows[:], weights)

@@ -15,6 +15,7 @@ from ..features.maps import FeatureMap
 from ..features.spec import MapSpec, Weights
 from ..features.trunk import Trunk
 from ..hardware.devices import true_float32
+from ..hardware.transfers import upload
 from ..heads.spec import HeadSpec
 from ..plugins import is_plugin
 
@@ -48,5 +49,5 @@ class LearnedProposer:
     def regions(self, cells: FeatureMap, image_size: tuple[int, int]) -> np.ndarray:
         assert isinstance(self._network, FasterRcnn)
         with true_float32():
-            boxes = self._network.propose(torch.from_numpy(cells.decode()).to(self.trunk.device))
+            boxes = self._network.propose(upload(cells.decode(), self.trunk.device))
         return clip(boxes.numpy(force=True) / cells.cells_a_pixel(*image_size), *image_size)

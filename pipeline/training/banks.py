@@ -5,41 +5,73 @@ Both lie in a mapped file, of which the system keeps in memory only what it can 
 
 import mmap
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, Any, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 
 from ..features.quantised import Features
-from ..features.warp import Warp, Windows, flat_pixels
-from ..hardware.batching import has_room_for
+from ..features.warp import Placement, Warp
+from ..hardware.batching import has_room_for, is_worth_uploading
+from ..hardware.transfers import upload
 from .sampling import Batch
+
+_CPU = torch.device("cpu")
+
+
+class Unwarped(NamedTuple):
+    """Windows for a device to warp. The image of each starts at `origins[i]`."""
+
+    pixels: Any  # or None, where the device has the whole bank
+    origins: Any
+    widths: Any
+    placement: Placement
 
 
 class PixelBank:
-    """Every image in one flat array, which the warp reads in place.
+    """Every image in one flat array, with an int32 for each pixel, so that it takes one read.
 
-    A GPU gets its own copy if that fits in half of its free memory.
+    A GPU gets its own copy if that fits in half of its free memory, and else each batch's images.
     """
 
     def __init__(self, images: Iterable[np.ndarray], file: IO[bytes], device: torch.device) -> None:
         sizes = []
         for image in images:
-            file.write(flat_pixels(image).data)
+            file.write(cv2.cvtColor(image, cv2.COLOR_RGB2RGBA).data)
             sizes.append(image.shape[1::-1])
         file.flush()
-        self.sizes = np.array(sizes, np.int64)
-        self.origins = np.cumsum([0, *self.sizes.prod(axis=1)[:-1]])
+        self._device, self._sizes = device, np.array(sizes, np.int64)
+        self._starts = np.cumsum([0, *self._sizes.prod(axis=1)])
         self._mapping = mmap.mmap(file.fileno(), 0)
-        self.pixels = torch.frombuffer(self._mapping, dtype=torch.int32)
-        if has_room_for(device, self.pixels.nbytes):
-            self.pixels = self.pixels.to(device)
+        self._pixels, self.on_device = np.frombuffer(self._mapping, np.int32), None
+        if has_room_for(device, self._pixels.nbytes):
+            self.on_device = torch.from_numpy(self._pixels).to(device)
+            _release(self._mapping)
 
-    def warp(self, warp: Warp, batch: Batch) -> torch.Tensor:
-        origins, sizes = self.origins[batch.images], self.sizes[batch.images]
-        warped = warp(self.pixels, Windows(batch.boxes, origins, sizes, batch.mirrored))
+    def windows(self, warp: Warp, batch: Batch) -> Unwarped | torch.Tensor:
+        """The host's share of the work. That is all of it, if the images are too large to send."""
+        sizes = self._sizes[batch.images]
+        placement = warp.place(batch.boxes, sizes, batch.mirrored)
+        windows = Unwarped(None, self._starts[batch.images], sizes[:, 0], placement)
+        if self.on_device is not None:
+            return windows
+        distinct, places = np.unique(batch.images, return_inverse=True)
+        images = [self._pixels[self._starts[i] : self._starts[i + 1]] for i in distinct]
+        if is_worth_uploading(self._device, sum(each.nbytes for each in images)):
+            origins = np.cumsum([0, *map(len, images)])[places]
+            windows = windows._replace(pixels=np.concatenate(images), origins=origins)
+        else:
+            windows = warp.across_images(*upload(windows._replace(pixels=self._pixels), _CPU))
         _release(self._mapping)
-        return warped
+        return windows
+
+    def warped(self, warp: Warp, windows: Unwarped | torch.Tensor) -> torch.Tensor:
+        """The device's share, once `windows` are uploaded."""
+        if not isinstance(windows, Unwarped):
+            return windows
+        pixels = self.on_device if windows.pixels is None else windows.pixels
+        return warp.across_images(*windows._replace(pixels=pixels))
 
 
 class RowBank:
@@ -61,10 +93,14 @@ class RowBank:
         codes = np.frombuffer(self._mapping, np.uint8).reshape(len(self._keys), -1)
         self._features = Features(codes, np.concatenate(scales), np.concatenate(offsets))
 
-    def __call__(self, batch: Batch) -> torch.Tensor:
+    def windows(self, warp: Warp, batch: Batch) -> torch.Tensor:
         rows = self._features[np.searchsorted(self._keys, _keys(batch))]
         _release(self._mapping)
         return torch.from_numpy(rows.decode())
+
+    def warped(self, warp: Warp, windows: torch.Tensor) -> torch.Tensor:
+        """They were warped before they were cached."""
+        return windows
 
 
 def _keys(batch: Batch) -> np.ndarray:

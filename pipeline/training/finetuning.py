@@ -1,10 +1,8 @@
 """Fine-tuning: the network learns to name the class of each window, or background."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
@@ -12,6 +10,7 @@ from ..features.backbones.new_layers import untrained_layers
 from ..features.backbones.pretrained import as_arrays
 from ..features.spec import NetworkSpec, Weights
 from ..features.warped import load_network
+from ..hardware.transfers import upload
 from ..heads.softmax import Classifier
 from .banks import PixelBank, RowBank
 from .loop import Tensors
@@ -34,15 +33,16 @@ class Start:
 class WindowClassification:
     """The paper's `Objective`. From a `RowBank`, only the layers past pool5 learn."""
 
-    def __init__(self, start: Start, draws: Draws, bank: PixelBank | RowBank) -> None:
-        self.draws, sampling = draws, draws.sampling
+    def __init__(
+        self, start: Start, draws: Draws, bank: PixelBank | RowBank, device: torch.device
+    ) -> None:
+        self.draws, self.bank, sampling = draws, bank, draws.sampling
         from_pool5, spec = isinstance(bank, RowBank), start.spec
-        backbone, warp = load_network(spec, start.weights, ["pool5" if start.new_width else "fc7"])
-        self.inputs: Callable[[Batch], torch.Tensor] = (
-            bank if isinstance(bank, RowBank) else partial(bank.warp, warp)
+        backbone, self.warp = load_network(
+            spec, start.weights, ["pool5" if start.new_width else "fc7"]
         )
         if start.new_width:
-            first = self.inputs(draws.training(0)).cpu()
+            first = self._inputs(upload(self.batch(0)[0], device)).cpu()
             with torch.no_grad():
                 pool5 = first if from_pool5 else backbone.eval()(first, ["pool5"])["pool5"]
             new = untrained_layers(pool5.flatten(1), start.new_width, sampling.seed)
@@ -54,22 +54,27 @@ class WindowClassification:
         )
 
     def batch(self, step: int) -> Tensors:
-        windows = self.draws.training(step)
-        return self.inputs(windows), torch.from_numpy(windows.labels)
+        return self._batch(self.draws.training(step))
 
     def losses(self, batch: Tensors) -> dict[str, torch.Tensor]:
-        inputs, labels = batch
-        return {"classes": cross_entropy(self.model(inputs), labels)}
+        windows, labels = batch
+        return {"classes": cross_entropy(self.model(self._inputs(windows)), labels)}
 
     def held_out(self, device: torch.device) -> list[float | None]:
         """Loss and accuracy."""
         scores = []
-        for windows in self.draws.held_out():
-            logits = self.model(self.inputs(windows).to(device)).cpu()
-            labels = torch.from_numpy(windows.labels)
+        for drawn in self.draws.held_out():
+            windows, labels = upload(self._batch(drawn), device)
+            logits = self.model(self._inputs(windows))
             accuracy = (logits.argmax(dim=1) == labels).float().mean()
-            scores.append((cross_entropy(logits, labels).item(), accuracy.item()))
-        return np.mean(scores, axis=0).tolist() if scores else [None, None]
+            scores.append(torch.stack([cross_entropy(logits, labels), accuracy]))
+        return torch.stack(scores).mean(dim=0).tolist() if scores else [None, None]
+
+    def _batch(self, drawn: Batch) -> Tensors:
+        return self.bank.windows(self.warp, drawn), drawn.labels
+
+    def _inputs(self, windows: Any) -> torch.Tensor:
+        return self.bank.warped(self.warp, windows)
 
     def weights(self) -> tuple[Weights, Weights]:
         """Those of the backbone, and those of the head."""

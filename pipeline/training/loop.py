@@ -1,25 +1,30 @@
 """The one training loop. It keeps a curve, and resumes from a checkpoint as if never stopped."""
 
+import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import nn
 
-from ..errors import RcnnError
+from ..errors import RcnnError, is_out_of_memory
 from ..features.backbones.pretrained import as_arrays, as_tensors
 from ..features.spec import Weights
-from ..hardware.devices import choose_dtype, lay_out_for_training, true_float32
+from ..hardware.devices import choose_dtype, lay_out_for_training, seeded, true_float32
+from ..hardware.transfers import upload
 from ..hardware.winograd import use_winograd
 
 _CURVE_POINTS, _FEWEST_STEPS_A_POINT = 100, 50
 # A CPU keeps only 32 bits of a seed. Multiples of this lie far apart within them.
 _SEED_STRIDE = 0x9E3779B1
 
-Tensors = tuple[Any, ...]  # each a tensor, or a record of them with a method `to(device)`
+Tensors = tuple[Any, ...]  # each an array or a tensor, or a record of them
+
+log = logging.getLogger(__name__)
 
 
 class Schedule(Protocol):
@@ -45,11 +50,14 @@ class Objective(Protocol):
     def model(self) -> nn.Module: ...
 
     def batch(self, step: int) -> Tensors:
-        """It depends on `step` alone. Another thread calls it, so it must not touch Apple's MPS."""
+        """On the host. It depends on `step` alone, and another thread may call it."""
         ...
 
     def losses(self, batch: Tensors) -> dict[str, torch.Tensor]:
-        """The loss is their sum. The batch is on the model's device."""
+        """The loss is their sum. The batch is on the model's device.
+
+        It must not wait for that device: no `item`, and no shape that depends on a tensor's values.
+        """
         ...
 
     def held_out(self, device: torch.device) -> list[float | None]:
@@ -79,9 +87,14 @@ class Trainer:
         self.step = 0
         self.curve: list[list[Any]] = []  # the step, the mean loss, then the held-out figures
         self._losses: list[float] = []  # since the curve's last point
+        self._unread: list[torch.Tensor] = []  # the latest of them, still on the device
+        self._activations: Callable[[], AbstractContextManager[object]] = nullcontext
 
-    def steps(self) -> Iterator[float]:
-        """Train to the end of the schedule, yielding each step's loss."""
+    def steps(self) -> Iterator[torch.Tensor]:
+        """Train to the end of the schedule, yielding each step's loss.
+
+        The host runs ahead of a GPU, and waits for it only to read the losses of many steps.
+        """
         total = self.schedule.iterations
         every = max(_FEWEST_STEPS_A_POINT, total // _CURVE_POINTS)
         with ThreadPoolExecutor(1) as loader:
@@ -91,15 +104,19 @@ class Trainer:
                 # A CPU has no idle cores to load on meanwhile.
                 if self.device.type != "cpu" and self.step + 1 < total:
                     coming = loader.submit(self.objective.batch, self.step + 1)
-                self._losses.append(loss := self._update(batch))
+                self._unread.append(loss := self._update(upload(batch, self.device)))
                 self.step += 1
-                if self.step % every == 0 or self.step == total:
+                is_point = self.step % every == 0 or self.step == total
+                if is_point or loss.is_cpu or len(self._unread) == _FEWEST_STEPS_A_POINT:
+                    self._read_losses()
+                if is_point:
                     self.curve.append([self.step, float(np.mean(self._losses)), *self._held_out()])
                     self._losses = []
                 yield loss
 
     def checkpoint(self) -> tuple[Weights, dict[str, Any]]:
         """Tensors, and the rest as JSON."""
+        self._read_losses()
         tensors = self.model.state_dict() | {"step": torch.tensor(self.step)}
         tensors |= {f"scaler.{k}": torch.tensor(v) for k, v in self._scaler.state_dict().items()}
         for name, parameter in self.model.named_parameters():
@@ -123,36 +140,53 @@ class Trainer:
                     self.optimiser.state[parameter][key] = torch.empty_like(like).copy_(value)
 
     @true_float32()
-    def _update(self, batch: Tensors) -> float:
+    def _update(self, batch: Tensors) -> torch.Tensor:
         self.model.train()
         self.schedule.set_rate(self.optimiser, self.step)
-        gpus = [] if self.device.type == "cpu" else [self.device]
-        with torch.random.fork_rng(gpus, device_type=self.device.type if gpus else "cuda"):
-            torch.manual_seed((self.seed * _SEED_STRIDE + self.step) % 2**32)
-            with self._autocast():
-                losses = self.objective.losses(tuple(part.to(self.device) for part in batch))
-        loss = torch.stack(list(losses.values())).sum()
-        self.optimiser.zero_grad()
-        self._scaler.scale(loss).backward()
+        loss = self._within_memory(batch)
         self._scaler.step(self.optimiser)
         self._scaler.update()
-        self._require_finite(value := loss.item())
-        return value
+        return loss
+
+    def _within_memory(self, batch: Tensors) -> torch.Tensor:
+        """A smaller batch would change what is learnt, so memory is saved in another way."""
+        try:
+            return self._backpropagate(batch)
+        except RuntimeError as error:
+            if not is_out_of_memory(error) or self._activations is not nullcontext:
+                raise
+        log.warning("the GPU's memory ran out: activations now wait on the host, which is slower")
+        self._activations = torch.autograd.graph.save_on_cpu
+        return self._backpropagate(batch)
+
+    def _backpropagate(self, batch: Tensors) -> torch.Tensor:
+        self.optimiser.zero_grad()
+        seed = (self.seed * _SEED_STRIDE + self.step) % 2**32
+        with seeded(self.device, seed), self._autocast(), self._activations():
+            loss = torch.stack(list(self.objective.losses(batch).values())).sum()
+        self._scaler.scale(loss).backward()
+        return loss.detach()
+
+    def _read_losses(self) -> None:
+        values = torch.stack(self._unread).tolist() if self._unread else []
+        for step, value in enumerate(values, self.step - len(values)):
+            self._require_finite(value, step)
+        self._losses, self._unread = self._losses + values, []
 
     @torch.no_grad()
     def _held_out(self) -> list[float | None]:
         self.model.eval()
         with self._autocast():
             figures = self.objective.held_out(self.device)
-        self._require_finite(sum(filter(None, figures)))
+        self._require_finite(sum(filter(None, figures)), self.step)
         return figures
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def _require_finite(self, loss: float) -> None:
+    def _require_finite(self, loss: float, step: int) -> None:
         if not math.isfinite(loss):
             raise RcnnError(
-                f"the loss is {loss} at step {self.step}: lower the learning_rate from "
+                f"the loss is {loss} at step {step}: lower the learning_rate from "
                 f"{self.schedule.learning_rate}, or set backbone.precision=float32"
             )

@@ -3,8 +3,12 @@
 from typing import NamedTuple, Self
 
 import torch
+from torch.nn.functional import pad, smooth_l1_loss
 from torchvision.ops import box_area, box_iou
 
+from ..boxes.anchors import per_axis
+from ..hardware.padding import padded_sample, wants_padding
+from ..hardware.transfers import constant
 from .labels import INSIDE_A_CROWD
 
 NEGATIVE, IGNORED = -1, -2  # in the place of an object's index
@@ -22,12 +26,18 @@ class Targets(NamedTuple):
 
     def on(self, rows: int, columns: int) -> Self:
         """For a map of another shape."""
-        scale = self.gt_boxes.new_tensor([columns / self.columns, rows / self.rows] * 2)
+        scale = per_axis(columns / self.columns, rows / self.rows, self.gt_boxes.device)
         objects = self.gt_boxes * scale, self.gt_labels
         return type(self)(rows, columns, *objects, self.crowds * scale, self.proposals * scale)
 
-    def to(self, device: torch.device) -> Self:
-        return type(self)(self.rows, self.columns, *(field.to(device) for field in self[2:]))
+    def boxes_of(self, matches: torch.Tensor) -> torch.Tensor:
+        """The object of each match. Where there is none, a cell stands in, for the loss to mask."""
+        cell = constant(((0, 0, 1, 1),), matches.device)
+        return torch.cat([self.gt_boxes, cell])[matches.clamp(min=NEGATIVE)]
+
+    def labels_of(self, matches: torch.Tensor) -> torch.Tensor:
+        """Its class, counted from 1, or 0 where there is none."""
+        return pad(self.gt_labels + 1, (0, 1))[matches.clamp(min=NEGATIVE)]
 
 
 def match(
@@ -78,11 +88,31 @@ def smallest_of(holds: torch.Tensor, gt_boxes: torch.Tensor) -> torch.Tensor:
 def sample(
     matches: torch.Tensor, count: int, positive_share: float
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Indices of at most `positive_share` of `count` positives, and of negatives for the rest."""
+    """Rows of at most `positive_share` of `count` positives, and of negatives for the rest.
+
+    Also returns their matches. Any rows that only pad a GPU's sample are `IGNORED`.
+    """
+    most = max(1, round(count * positive_share))
+    if wants_padding(matches):
+        rows, is_real = padded_sample(matches >= 0, matches == NEGATIVE, most, count)
+        return rows, matches[rows].where(is_real, IGNORED)
 
     def some(mask: torch.Tensor, most: int) -> torch.Tensor:
         indices = mask.nonzero()[:, 0]
-        return indices[torch.randperm(len(indices), device=mask.device)[:most]]
+        return indices[torch.randperm(len(indices))[:most]]
 
-    positives = some(matches >= 0, max(1, round(count * positive_share)))
-    return positives, some(matches == NEGATIVE, count - len(positives))
+    positives = some(matches >= 0, most)
+    rows = torch.cat([positives, some(matches == NEGATIVE, count - len(positives))])
+    return rows, matches[rows]
+
+
+def box_errors(offsets: torch.Tensor, wanted: torch.Tensor, matches: torch.Tensor) -> torch.Tensor:
+    """The smooth L1 loss, summed over the rows that match an object."""
+    has_object = (matches >= 0)[:, None]
+    found, wanted = offsets.where(has_object, 0), wanted.where(has_object, 0)
+    return smooth_l1_loss(found, wanted, beta=0.1, reduction="sum")
+
+
+def count_of(mask: torch.Tensor) -> torch.Tensor:
+    """For dividing by: at least 1."""
+    return mask.sum().clamp(min=1)

@@ -3,9 +3,9 @@
 import logging
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
-import numpy as np
 from rich.filesize import decimal
 
 from ...cache.store import Store
@@ -30,32 +30,30 @@ def check_disk(store: Store, stage: str, size: float) -> None:
         )
 
 
-def announce(stage: str, size: float, seconds: float) -> None:
-    if seconds > _WORTH_SAYING_SECONDS:
-        log.info(
-            "%s: will take about %s and %s of disk", stage, duration(seconds), decimal(int(size))
-        )
+def announcing(stage: str, steps: Iterable[int], total: int, size: float) -> Iterator[int]:
+    """Passes on `steps`, each so many of `total` units, and soon says what they will all take.
+
+    The first only warms the device up.
+    """
+    steps = iter(steps)
+    yield from islice(steps, 1)
+    started, done = time.perf_counter(), 0
+    for units in steps:
+        yield units
+        done += units
+        if (seconds := time.perf_counter() - started) > _SECONDS_TO_JUDGE_BY:
+            if (whole := seconds * total / done) > _WORTH_SAYING_SECONDS:
+                cost = duration(whole), decimal(int(size))
+                log.info("%s: will take about %s and %s of disk", stage, *cost)
+            break
+    yield from steps
 
 
 def drain_with_estimate(
     store: Store, stage: str, steps: Iterator[tuple[int, int]], total: int
 ) -> None:
-    """Take `steps`, each so many of `total` units and so many bytes.
-
-    The disk is judged by the first, and the time by the next, once the device is warm.
-    """
+    """Take `steps`, each so many of `total` units and so many bytes. The first judges the disk."""
     units, size = next(steps)
     check_disk(store, stage, size := size * total / units)
-    started, done = time.perf_counter(), 0
-    for units, _ in steps:
-        done += units
-        if (seconds := time.perf_counter() - started) > _SECONDS_TO_JUDGE_BY:
-            announce(stage, size, seconds * total / done)
-            break
-    for _ in steps:
+    for _ in announcing(stage, chain([units], (units for units, _ in steps)), total, size):
         pass
-
-
-def packed_size(codes: np.ndarray) -> int:
-    """About how many bytes a shard spends on these rows of features, boxes included."""
-    return int(np.count_nonzero(codes)) + codes.size // 8 + 40 * len(codes)

@@ -7,9 +7,9 @@ from typing import IO
 
 from ...cache.code import Code
 from ...cache.store import Artefact
-from ...pipeline.hardware.devices import choose_device
+from ...pipeline.hardware.devices import choose_device, device_name
 from ...pipeline.training.loop import Trainer
-from .estimates import announce, check_disk
+from .estimates import announcing, check_disk
 from .run import Run
 
 CHECKPOINT_SECONDS = 120
@@ -30,20 +30,17 @@ class Supervisor:
         """From the last checkpoint, if there is one, to the end."""
         store, stage, total = self._store, self._stage, trainer.schedule.iterations
         precision = str(trainer.dtype).removeprefix("torch.")
-        log.info("%s: %d steps on %s in %s", stage, total, self.device, precision)
+        log.info("%s: %d steps on %s in %s", stage, total, device_name(self.device), precision)
         if store.has(self._checkpoint):
             saved = store.load(self._checkpoint)
             trainer.resume(saved.arrays, saved.meta)
             log.info("%s: resuming at step %d", stage, trainer.step)
         size = sum(parameter.nbytes for parameter in trainer.model.parameters())
         check_disk(store, stage, 4 * size)
-        first = trainer.step
-        saved_at = stepped_at = time.monotonic()
-        for _ in self.track(trainer.steps(), total - first, stage):
-            if trainer.step == first + 2:  # The first step also warms the device up.
-                announce(stage, 2 * size, (time.monotonic() - stepped_at) * (total - trainer.step))
+        saved_at = time.monotonic()
+        steps = self.track(trainer.steps(), remaining := total - trainer.step, stage)
+        for _ in announcing(stage, (1 for _ in steps), remaining, 2 * size):
             if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                 self._code.verify()
                 store.save(self._checkpoint, Artefact(*trainer.checkpoint()))
                 saved_at = time.monotonic()
-            stepped_at = time.monotonic()

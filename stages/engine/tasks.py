@@ -21,6 +21,7 @@ T = TypeVar("T")
 Task = Callable[[], Iterable[T]]
 
 _DEVICE = "RCNN_DEVICE"
+_OVERLAPPING_TASKS = 4
 
 device_lock = threading.Lock()  # for the tasks that a worker's threads must not do side by side
 
@@ -63,6 +64,16 @@ def run_tasks(
             "a worker process was killed, most likely for lack of memory: lower --workers. "
             "Finished shards are kept"
         ) from None
+
+
+def overlapping(tasks: Sequence[Task[T]]) -> Iterator[T]:
+    """A task made of several, so that one decodes or writes while another has the GPU."""
+    threads = ThreadPoolExecutor(_OVERLAPPING_TASKS)
+    try:
+        for values in threads.map(lambda task: list(task()), tasks):
+            yield from values
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def worker_device() -> str | None:

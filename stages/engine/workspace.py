@@ -1,7 +1,7 @@
 """A workspace: parameters, a store, and the results of the latest run."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -50,8 +50,13 @@ class Workspace:
                 self._claim()
             finish(self.run)
 
-    def update(self, target: str | None = None) -> list[str]:
-        """Bring every stage up to `target` up to date. Returns the stages that had work."""
+    def update(
+        self, target: str | None = None, first: Callable[[Run, str], None] | None = None
+    ) -> list[str]:
+        """Bring every stage up to `target` up to date. Returns the stages that had work.
+
+        `first` is given the run and its last stage, before any other work.
+        """
         names = list(self.run.stages)
         if target not in (*names, None):
             raise RcnnError(f"{target} is not a stage; they are {listed(names, len(names))}")
@@ -66,7 +71,10 @@ class Workspace:
 
         with self.exclusive():
             has_earlier_results = bool(self._publisher.outdated() or self._publisher.unknown())
-            return build([self.run], last, after=publish)
+            unbuilt = [] if self.run.is_built("prepare") else ["prepare"]
+            if first:
+                first(self.run, last)
+            return [*dict.fromkeys(unbuilt + build([self.run], last, after=publish))]
 
     def manifest(self, stage: str) -> Manifest | None:
         return self._publisher.manifest(stage)

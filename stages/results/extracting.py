@@ -19,14 +19,13 @@ from ...cache.sharding import feature_shards
 from ...cache.shards import pack_features, unpack_features
 from ...cache.store import Store
 from ...pipeline.datasets.dataset import Sample
-from ...pipeline.features.quantised import Features
+from ...pipeline.features.packed import Packed
 from ...pipeline.features.spec import NetworkSpec
 from ..engine import format1
 from ..engine.devices import fill_shards, shard_precision, task_device
-from ..engine.estimates import packed_size
 from ..engine.revisions import producer
 from ..engine.run import Run
-from ..engine.tasks import device_lock, resident, worker_device
+from ..engine.tasks import resident, worker_device
 from .reading import StoredBoxes, budget_of, find_boxes, image_files, is_for_training
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def extract_shard(network: StoredNetwork, shard: Shard, code: Code) -> Iterator[
     store, extractor = network.store, resident(network, network.load)
     boxes = list(shard.read_boxes())
     missing = {layer: name for layer, name in shard.names.items() if not store.has(name)}
-    images: Iterable[Mapping[str, Features]]
+    images: Iterable[Mapping[str, Packed]]
     if missing.keys() <= set(extractor.backbone.derived):
         cached = store.load(shard.names["pool5"])
         pool5 = (unpack_features(cached, index)[1] for index in range(len(shard.images)))
@@ -70,13 +69,10 @@ def extract_shard(network: StoredNetwork, shard: Shard, code: Code) -> Iterator[
         load, donors = cache(store.load), (shard.donors.get(image.id) for image in shard.images)
         known = [KnownRows(own, missing, donor, load) for own, donor in zip(boxes, donors)]
         images = _completed(extractor, shard.images, known)
-    if extractor.device.type != "cpu":
-        with device_lock:  # A GPU's memory is reckoned for one task.
-            images = list(images)
     found = []
     for features, own in zip(images, boxes, strict=True):
         found.append(features)
-        yield len(own), sum(packed_size(features[layer].codes) for layer in missing)
+        yield len(own), sum(features[layer].nbytes + own.nbytes for layer in missing)
     code.verify()
     for layer, name in missing.items():
         ids, rows = [image.id for image in shard.images], [each[layer] for each in found]
@@ -87,7 +83,7 @@ def extract_shard(network: StoredNetwork, shard: Shard, code: Code) -> Iterator[
 
 def _completed(
     extractor: "WarpedFeatures", images: list[ImageFile], known: list[KnownRows]
-) -> Iterator[Mapping[str, Features]]:
+) -> Iterator[Mapping[str, Packed]]:
     """Only the rows that no other shard has go through the network."""
     wanted = [(image, rows.lacking) for image, rows in zip(images, known) if len(rows.lacking)]
     pixels, boxes = (image.read() for image, _ in wanted), [own for _, own in wanted]
@@ -176,7 +172,7 @@ class Extraction:
             for shard in missing
         ]
         images, regions = sum(len(s.images) for s in missing), sum(s.regions for s in missing)
-        fill_shards(run, "features", code, tasks, images, regions, "regions")
+        fill_shards(run, "features", code, tasks, images, regions, "regions", self.spec.precision)
 
 
 def _parts(

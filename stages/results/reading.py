@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...cache.image_file import ImageFile
+from ...cache.sharding import TYPICAL_PROPOSALS
 from ...cache.shards import unpack_boxes, unpack_features, unpack_maps
 from ...cache.store import Store
 from ...pipeline.boxes.detections import Detections
@@ -71,6 +72,11 @@ def budget_of(run: Run, sample: Sample) -> int | None:
     if own.max_train_boxes and is_for_training(run, sample):
         return own.max_train_boxes
     return own.max_boxes
+
+
+def most_regions(run: Run, samples: Iterable[Sample]) -> int:
+    """About how many they have, without reading their proposals."""
+    return sum(budget_of(run, sample) or TYPICAL_PROPOSALS for sample in samples)
 
 
 class StoredBoxes(NamedTuple):

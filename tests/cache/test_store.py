@@ -4,6 +4,7 @@ import os
 import h5py
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from rcnn.cache.files import FileDigests
@@ -12,6 +13,8 @@ from rcnn.cache.sharding import into_shards
 from rcnn.cache.shards import pack_features, unpack_features
 from rcnn.cache.store import Artefact, MissingArtefact, Store
 from rcnn.pipeline import RcnnError
+from rcnn.pipeline.features.rounding import first_rows, pack
+from rcnn.pipeline.hardware.transfers import Download
 from support import features, random_boxes, sample, write
 
 NAME = f"features/fc7/{fingerprint(1)}"
@@ -79,7 +82,15 @@ def test_a_shard_gives_back_each_images_features(counts, width, floor):
     rng = np.random.default_rng(0)
     boxes = [random_boxes(rng, count) for count in counts]
     rows = [features(rng.normal(size=(count, width)).clip(min=min(floor, 0))) for count in counts]
-    shard = pack_features(list(map(str, counts)), boxes, rows)
+    padded = [each[np.arange(len(each) + 2) % len(each)] for each in rows]
+    sent = (Download(pack([*map(torch.tensor, vars(each).values())])) for each in padded)
+    packed = [first_rows(each.result(), count) for each, count in zip(sent, counts)]
+    for own, expected in zip(packed, rows):
+        np.testing.assert_equal(own.mask, np.packbits(expected.codes, axis=1))
+        np.testing.assert_equal(own.values, expected.codes[expected.codes > 0])
+        some = rng.integers(len(expected), size=3)
+        np.testing.assert_equal(vars(own[some].unpacked()), vars(expected[some]))
+    shard = pack_features(list(map(str, counts)), boxes, packed)
     for index, expected in enumerate(rows):
         found_boxes, found = unpack_features(shard, index)
         np.testing.assert_equal((found_boxes, vars(found)), (boxes[index], vars(expected)))

@@ -12,7 +12,7 @@ from rcnn.experiments.benchmarks.timing import Turns
 from rcnn.experiments.creation import init_workspace
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline.features.backbones.from_timm import TimmBackbone
-from rcnn.pipeline.features.warp import Warp, Windows, flat_pixels
+from rcnn.pipeline.features.warp import Warp
 from rcnn.stages.params import keys_of
 from support import outcome, scored_map
 from torchvision.models import detection
@@ -36,6 +36,8 @@ def test_every_benchmark_runs_and_leaves_the_results_alone(
     assert float(rows["scoring"]["note"].split()[-1]) < 1e-12
     assert float(rows["mining"]["note"].split()[1].rstrip("%")) < 1
     assert rows["precision"]["ours"] == pytest.approx(rows["precision"]["theirs"], abs=5)
+    [traffic] = (row["ours"] for row in printed["results"] if "the warp" in row["work"])
+    assert 64**2 * 3 * 2 < traffic < 3e6
     assert outcome(copied) == outcome(finished)
 
 
@@ -90,6 +92,6 @@ def test_the_baselines_warp_what_we_warp(crops):
     image = np.stack([x, y, (x + y) // 2], axis=2).astype(np.uint8)
     boxes = np.array([[40, 50, 120, 90], [60, 60, 100, 160.0]])
     warp = Warp(64, 4, "warp", (0.4,) * 3, (0.25,) * 3)
-    ours = warp(torch.from_numpy(flat_pixels(image)), Windows.of_image(image, boxes))
+    ours = warp.of_image(image, boxes)
     [theirs] = crops(image, boxes, warp, torch.device("cpu"))
     assert (ours - theirs).abs().max() * 0.25 * 255 < 2  # grey levels, which here are pixels

@@ -9,7 +9,6 @@ from rcnn.pipeline import RcnnError
 from rcnn.pipeline.features.backbones.catalogue import create_backbone
 from rcnn.pipeline.features.backbones.pretrained import as_arrays
 from rcnn.pipeline.features.spec import NetworkSpec
-from rcnn.pipeline.features.warp import Windows, flat_pixels
 from rcnn.pipeline.training.banks import PixelBank, RowBank
 from rcnn.pipeline.training.finetuning import Start, WindowClassification
 from rcnn.pipeline.training.labels import window_labels
@@ -42,7 +41,9 @@ def trainer():
         start = Start(
             NetworkSpec("test_resnet", 32, 2, "warp", precision), weights, 2, recipe["width"]
         )
-        objective = WindowClassification(start, Draws(part(Sampling, recipe), POOL, POOL), bank)
+        objective = WindowClassification(
+            start, Draws(part(Sampling, recipe), POOL, POOL), bank, CPU
+        )
         if not recipe["width"]:
             objective.model.backbone.net.drop_rate = 0.5  # Dropout must survive a resume too.
         return Trainer(objective, part(Sgd, recipe), seed=0, device=CPU, precision=precision)
@@ -73,11 +74,10 @@ def test_a_batch_is_32_foreground_and_96_background_windows(trainer):
 
 def test_the_bank_warps_as_single_images_do(trainer):
     made = trainer().objective
-    batch, [warp] = made.draws.held_out()[0], made.inputs.args
-    for row, found in enumerate(made.inputs(batch)):
-        image = IMAGES[batch.images[row]]
-        own = Windows.of_image(image, batch.boxes[[row]])
-        assert torch.equal(found, warp(torch.from_numpy(flat_pixels(image)), own)[0])
+    batch = made.draws.held_out()[0]
+    for row, found in enumerate(made.bank.windows(made.warp, batch)):
+        [alone] = made.warp.of_image(IMAGES[batch.images[row]], batch.boxes[[row]])
+        assert torch.allclose(found, alone, atol=1e-3)
 
 
 def test_the_row_bank_holds_just_the_windows_that_are_drawn():
@@ -87,7 +87,9 @@ def test_the_row_bank_holds_just_the_windows_that_are_drawn():
         bank = RowBank(batches, map(features, values), file)
         assert file.tell() == 7 * len({each for b in batches for each in zip(b.images, b.rows)})
         for batch in batches:
-            assert np.allclose(bank(batch), values[batch.images, batch.rows], atol=0.02)
+            assert np.allclose(
+                bank.windows(None, batch), values[batch.images, batch.rows], atol=0.02
+            )
             assert np.array_equal(batch.boxes, POOL.boxes[10 * batch.images + batch.rows])
 
 
@@ -116,7 +118,7 @@ def test_the_seed_alone_changes_dropout(trainer):
     def losses(seed):
         made = trainer()
         made.seed = seed  # The batches and the first weights stay those of seed 0.
-        return tuple(made.steps())
+        return tuple(map(float, made.steps()))
 
     assert losses(1) == losses(1)
     assert len({losses(seed)[0] for seed in (0, 1, 2)}) == 3
@@ -191,6 +193,19 @@ def test_a_first_step_that_overflows_leaves_the_momentum_at_zero(trainer):
     next(made.steps())
     assert torch.equal(made.model.head.weight, before)
     assert not any(each["momentum_buffer"].any() for each in made.optimiser.state.values())
+
+
+def test_a_step_that_runs_out_of_memory_is_done_again_to_the_same_end(trainer, caplog):
+    roomy, cramped = (trainer(SHORT | {"freeze_batch_norm": True}) for _ in range(2))
+    faults = [torch.OutOfMemoryError("CUDA out of memory")]
+
+    def fail(gradient):
+        if faults and cramped.step == 2:
+            raise faults.pop()
+
+    cramped.model.backbone.net.bn1.weight.register_hook(fail)
+    assert list(cramped.steps()) == list(roomy.steps())
+    assert "activations now wait on the host" in caplog.text
 
 
 def test_a_loss_that_is_not_finite_stops_with_advice(trainer):

@@ -8,7 +8,6 @@ from rcnn.pipeline.features.backbones.backbone import average_pool
 from rcnn.pipeline.features.backbones.catalogue import create_backbone
 from rcnn.pipeline.features.backbones.pretrained import as_arrays, pretrained_weights
 from rcnn.pipeline.features.spec import NetworkSpec
-from rcnn.pipeline.features.warp import Windows, flat_pixels
 from rcnn.pipeline.features.warped import WarpedFeatures, load_network
 from rcnn.pipeline.hardware.devices import choose_device
 from rcnn.pipeline.hardware.winograd import WinogradConv
@@ -88,13 +87,13 @@ def test_features_equal_the_librarys_own(tmp_path, name, size, make, widths):
     extractor = WarpedFeatures(spec, weights, ["pool5", "fc7"], "cpu")
     found = extractor(IMAGE, BOXES)
 
-    batch = extractor.warp(torch.from_numpy(flat_pixels(IMAGE)), Windows.of_image(IMAGE, BOXES))
+    batch = extractor.warp.of_image(IMAGE, BOXES)
     expected = _classifier_input(model, batch)
     assert (found["pool5"].width, found["fc7"].width) == widths
     assert abs(found["fc7"].decode() - expected).max() < np.ptp(expected) / 200
     [derived] = extractor.from_pool5([found["pool5"]])
     for layer, rows in derived.items():
-        np.testing.assert_equal(vars(rows), vars(found[layer]))
+        np.testing.assert_equal(vars(rows.unpacked()), vars(found[layer]))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +128,8 @@ def test_features_depend_neither_on_threads_nor_on_other_images(name):
         assert torch.get_num_threads() == 3
         torch.set_num_threads(1)
         for image, own, found in zip(images, boxes, streamed, strict=True):
-            np.testing.assert_equal(vars(found["pool5"]), vars(extractor(image, own)["pool5"]))
+            alone = extractor(image, own)["pool5"]
+            np.testing.assert_equal(vars(found["pool5"].unpacked()), vars(alone))
     finally:
         torch.set_num_threads(threads)
 

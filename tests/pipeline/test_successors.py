@@ -1,5 +1,7 @@
 """The successors' parts, beside torchvision's and beside figures worked by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -29,7 +31,7 @@ from rcnn.pipeline.training.loop import Trainer
 from rcnn.pipeline.training.on_maps import MapObjective
 from rcnn.pipeline.training.targets import IGNORED, NEGATIVE, Targets, match
 from support import features, picture, random_boxes, sample
-from torchvision.models.detection._utils import Matcher
+from torchvision.models.detection._utils import BoxCoder, Matcher
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.roi_heads import RoIHeads, fastrcnn_loss
@@ -90,12 +92,15 @@ def test_anchors_are_torchvisions():
     assert torch.equal((found - 0.5) * stride, expected)  # Ours are centred on their cells.
 
 
-def test_box_coding_is_the_same_in_torch_and_numpy():
+def test_box_coding_is_the_same_in_torch_numpy_and_torchvision():
     boxes, targets = boxes_in(20, 100), boxes_in(20, 100, seed=1)
     offsets = Coder(10, 5).encode(boxes, targets)
     expected = coding.encode(boxes.numpy(), targets.numpy()) * (10, 10, 5, 5)
     assert np.allclose(offsets, expected, atol=1e-4)
     assert torch.allclose(Coder(10, 5).decode(boxes, offsets), targets, atol=1e-3)
+    assert torch.allclose(
+        offsets, BoxCoder((10, 10, 5, 5)).encode_single(targets, boxes), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("every_object", [False, True])
@@ -301,6 +306,22 @@ def test_each_learns_to_find_an_object_that_it_has_not_seen(method):
         fit = box_iou(10 * found.boxes[[best]], torch.tensor(unseen.boxes)).item()
         hits += label == unseen.labels[0] and fit > 0.5
     assert hits >= 5
+
+
+@pytest.mark.parametrize("method", ["fast", "faster"])
+def test_a_gpus_padding_changes_neither_loss_nor_gradient(method, monkeypatch):
+    # With room for every row, no sample has a choice.
+    monkeypatch.setattr(rpn, "_SAMPLED", 10_000)
+    monkeypatch.setitem(SPECS, method, replace(SPECS[method], regions=RegionSpec(0.5, 500, 0.5)))
+    objective, results = trainer(method, 1).objective, []
+    for is_padded in (False, True):
+        for module in ("heads.rpn", "training.targets"):
+            monkeypatch.setattr(f"rcnn.pipeline.{module}.wants_padding", lambda _, a=is_padded: a)
+        monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
+        torch.manual_seed(0)
+        losses = torch.stack([*objective.losses(objective.batch(0)).values()])
+        results.append((losses, torch.autograd.grad(losses.sum(), objective.model.parameters())))
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize("method", SPECS)

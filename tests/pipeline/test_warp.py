@@ -4,7 +4,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from rcnn.pipeline.features.warp import Warp, Windows, flat_pixels
+from rcnn.pipeline.features.warp import Warp
+from rcnn.pipeline.hardware.transfers import upload
 from support import box
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -20,13 +21,18 @@ WORKED_EXAMPLES = [
 ]
 
 
-def windows(corners, image=IMAGE, mirrored=False):
-    own = Windows.of_image(image, np.array([corners], float))
-    return own._replace(mirrored=np.array([mirrored]))
+def placed(warp, corners, image=IMAGE, mirrored=False):
+    return warp.place(np.array([corners], float), image.shape[1::-1], mirrored)
 
 
-def warped(warp, own, image=IMAGE):
-    return warp(torch.from_numpy(flat_pixels(image)), own)[0].permute(1, 2, 0).numpy()
+def warped(warp, placement, image=IMAGE):
+    """Both ways of warping must agree."""
+    flat = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA).view(np.int32).ravel()
+    bank = np.append(np.ones(7, np.int32), flat), np.array([7]), np.array(image.shape[1:2])
+    pixels, bank, placement = upload((image[None], bank, placement), torch.device("cpu"))
+    found = warp(warp.normalised(pixels), placement)
+    assert torch.allclose(warp.across_images(*bank, placement), found, atol=1e-3)
+    return found[0].permute(1, 2, 0).numpy()
 
 
 def crop_and_resize(image, start, length, resized, offset, size, mirrored=False):
@@ -41,10 +47,10 @@ def crop_and_resize(image, start, length, resized, offset, size, mirrored=False)
 
 @pytest.mark.parametrize(("mode", "corners", "crop", "resized", "offset"), WORKED_EXAMPLES)
 def test_worked_examples(mode, corners, crop, resized, offset):
-    warp, own = Warp(227, 16, mode, MEAN, STD), windows(np.subtract(corners, (1, 1, 0, 0)))
+    own = placed(warp := Warp(227, 16, mode, MEAN, STD), np.subtract(corners, (1, 1, 0, 0)))
     start = np.subtract(crop[:2], 1)
     length = crop[2:] - start
-    assert np.array_equal(np.array(warp.place(own))[:, 0], [start, length, offset, resized])
+    assert np.array_equal(np.array(own)[:4, 0], [start, length, offset, resized])
     expected = crop_and_resize(IMAGE, start, length, resized, offset, 227)
     assert np.allclose(warped(warp, own), expected, atol=1e-3)
 
@@ -54,8 +60,8 @@ def test_worked_examples(mode, corners, crop, resized, offset):
 )
 def test_any_window_equals_a_crop_and_resize(corners, mode, context, mirrored):
     image = IMAGE[:100, :100].copy()
-    warp, own = Warp(40, context, mode, MEAN, STD), windows(corners, image, mirrored)
-    start, length, offset, resized = (part[0] for part in warp.place(own))
+    own = placed(warp := Warp(40, context, mode, MEAN, STD), corners, image, mirrored)
+    start, length, offset, resized = (part[0] for part in own[:4])
     assert (start + length <= 100).all()
     assert (offset + resized <= 40).all()
     expected = crop_and_resize(image, start, length, resized, offset, 40, mirrored)
@@ -64,20 +70,18 @@ def test_any_window_equals_a_crop_and_resize(corners, mode, context, mirrored):
 
 def test_without_context_the_box_itself_is_resized():
     expected = crop_and_resize(IMAGE, (10, 20), (50, 70), (64, 64), (0, 0), 64)
-    found = warped(Warp(64, 0, "warp", MEAN, STD), windows((10, 20, 60, 90)))
+    found = warped(warp := Warp(64, 0, "warp", MEAN, STD), placed(warp, (10, 20, 60, 90)))
     assert np.allclose(found, expected, atol=1e-3)
 
 
 def test_a_mirrored_window_takes_its_offset_from_the_other_side():
     warp = Warp(227, 16, "warp", MEAN, STD)
-    plain, mirrored = (warped(warp, windows((0, 0, 120, 90), mirrored=m)) for m in (False, True))
+    plain, mirrored = (warped(warp, placed(warp, (0, 0, 120, 90), IMAGE, m)) for m in (False, True))
     assert np.allclose(mirrored, plain[:, ::-1], atol=1e-3)
 
 
 def test_a_square_without_context_blanks_the_surroundings():
-    own = windows((200, 100, 250, 300))
-    blanked, whole = (
-        warped(Warp(64, 0, m, MEAN, STD), own) for m in ("square_no_context", "square")
-    )
+    warps = (Warp(64, 0, mode, MEAN, STD) for mode in ("square_no_context", "square"))
+    blanked, whole = (warped(warp, placed(warp, (200, 100, 250, 300))) for warp in warps)
     assert blanked.any(axis=(0, 2)).sum() == 16
     assert whole.any(axis=(0, 2)).all()

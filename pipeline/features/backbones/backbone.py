@@ -6,12 +6,14 @@ reads. AlexNet and VGG also have `fc6` between them.
 
 import math
 from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
 
 from ...errors import RcnnError, listed, reason
+from ...hardware.transfers import constant
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _POOL5_WIDTH = 9216  # AlexNet's. Other networks' grids are pooled to 3 x 3, or less to fit it.
@@ -121,5 +123,10 @@ def average_pool(grid: torch.Tensor, cells: int) -> torch.Tensor:
     """Adaptive average pooling as two products: Apple's MPS has it only for sizes that divide."""
     if grid.shape[2] == cells:
         return grid
-    shares = nn.functional.adaptive_avg_pool1d(torch.eye(grid.shape[2]), cells).to(grid)
+    shares = constant(_shares(grid.shape[2], cells), grid.device, grid.dtype)
     return torch.einsum("ncyx,yi,xj->ncij", grid, shares, shares)
+
+
+@cache
+def _shares(side: int, cells: int) -> tuple[tuple[float, ...], ...]:
+    return tuple(map(tuple, nn.functional.adaptive_avg_pool1d(torch.eye(side), cells).tolist()))

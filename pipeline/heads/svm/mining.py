@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from ...features.regions import Regions
 from ...training.labels import is_negative, negative_overlaps
 from ..scaling import FeatureScale
-from ..scorer import Scorer
+from ..scorer import Scorer, products
 from .pool import RowPool
 from .solvers import SOLVERS, Examples
 
@@ -53,6 +53,7 @@ def train_svms(
     classes: int,
     configs: Sequence[SvmConfig],
     threads: int = 1,
+    device: str = "cpu",
 ) -> list[tuple[Scorer, list[Round]]]:
     """`read` streams the images, once for the positives and once for each pass of mining.
 
@@ -85,7 +86,7 @@ def train_svms(
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as executor:
         for done in range(max(config.passes for config in configs)):
             active = [miner for miner in miners if miner.config.passes > done]
-            _mine(read(), layer, pool, active, executor, is_first=done == 0)
+            _mine(read(), layer, pool, active, executor, device, is_first=done == 0)
     return [(miner.scorer(), miner.rounds()) for miner in miners]
 
 
@@ -95,6 +96,7 @@ def _mine(
     pool: RowPool,
     miners: list["_Miner"],
     executor: Executor,
+    device: str,
     *,
     is_first: bool,
 ) -> None:
@@ -103,14 +105,13 @@ def _mine(
         if not present:
             continue
         features = regions.features[layer]
-        values = features.decode()
+        margins = products(features, [miner.weights for miner in present], device, executor.map)
         overlaps = negative_overlaps(regions.sample, regions.boxes, len(present[0].svms))
         keys = (index << 32) + np.arange(len(features))
-        searches = [
-            executor.submit(miner.hard_negatives, values, overlaps, None if is_first else keys)
-            for miner in present
+        found = [
+            miner.hard_negatives(own.T, overlaps, None if is_first else keys)
+            for miner, own in zip(present, margins)
         ]
-        found = [search.result() for search in searches]
 
         wanted = np.flatnonzero(np.hstack(found).any(axis=1))
         slots = pool.add(features[wanted])
@@ -156,10 +157,10 @@ class _Miner:
             svm.positives = len(svm.slots)
 
     def hard_negatives(
-        self, values: np.ndarray, overlaps: np.ndarray, keys: np.ndarray | None
+        self, products: np.ndarray, overlaps: np.ndarray, keys: np.ndarray | None
     ) -> np.ndarray:
         """A regions x classes mask. Regions that are cached, by their `keys`, are left out."""
-        hard = values @ self.weights.T + self.bias > _HARD
+        hard = products + self.bias > _HARD
         hard &= is_negative(overlaps, self.config.negative_iou)
         hard &= np.array([svm.positives > 0 for svm in self.svms])
         if keys is not None:
