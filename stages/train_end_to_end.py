@@ -71,7 +71,7 @@ def heads_and_weights(run: Run, maps: MapSpec) -> tuple[HeadSpec, Weights]:
     if heads.regions and isinstance(backbone, PaperBackbone):
         if heads.width != Train().width:
             raise RcnnError(f"train.width has no effect with the fc6 and fc7 of {maps.name}")
-        regions = replace(heads.regions, fc6_bins=backbone.net.avgpool.output_size[0])
+        regions = replace(heads.regions, fc6_bins=backbone.cells)
         heads, layer = replace(heads, width=channels, regions=regions), "fc7"
     backbone.load({name: torch.from_numpy(array) for name, array in weights.items()}, [layer])
     return heads, {name: weights[name] for name in backbone.tensors_for(layer)}

@@ -136,7 +136,8 @@ def pretending(kind, cards=1, free_bytes=2**34):
     gpu = PretendGpu(kind, cards, free_bytes)
     stream = SimpleNamespace(wait_stream=lambda other: None, record_event=gpu.record_event)
     answers = {"is_available": True, "device_count": cards}
-    answers |= {"get_rng_state": torch.zeros(1), "set_rng_state": None, "manual_seed_all": None}
+    answers |= {"get_rng_state": torch.zeros(1), "set_rng_state": None}
+    answers |= {"manual_seed": None, "manual_seed_all": None}
     if kind == "cuda":
         answers |= {"is_initialized": True, "is_current_stream_capturing": False}
         answers |= {"get_device_capability": (9, 0), "get_device_name": "Pretend"}

@@ -100,7 +100,7 @@ class Trial:
 
         reads = _READS_OF_A_TRAINING_ROW * self.regions(self.split.training)
         reads += _READS_OF_A_SCORED_ROW * self.regions(self.split.scored)
-        return Cost("detect", reads * seconds_each(score, 1, 16))
+        return Cost("detect", reads * seconds_each(score, 1, 16), rate="with svm and regression")
 
     def steps(self, objective: Objective, schedule: Schedule) -> Callable[[int], int]:
         """A function that trains for so many steps, and waits for the last."""

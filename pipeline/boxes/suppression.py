@@ -66,9 +66,9 @@ def top_k(scores: np.ndarray, k: int) -> np.ndarray:
 
 @compiled()
 def _ranked(scores: np.ndarray, lowest: np.ndarray, k: int) -> np.ndarray:
-    best = np.empty((len(scores), k), np.int64)
+    best, places = np.empty((len(scores), k), np.int64), np.arange(scores.shape[1])
     for row in range(len(scores)):
-        entries = np.flatnonzero(~(scores[row] < lowest[row]))  # NaN ranks highest, as in numpy.
+        entries = places[~(scores[row] < lowest[row])]  # NaN ranks highest, as in numpy.
         best[row] = entries[np.argsort(scores[row][entries], kind="mergesort")[::-1][:k]]
     return best
 

@@ -12,7 +12,7 @@ from ..boxes.geometry import as_boxes
 from ..drawing import Mark, colour_of, draw_marks
 from ..errors import RcnnError
 from ..images import ImageLike, as_image
-from .method import METHODS
+from .method import METHODS, method_of
 from .model import Model
 from .settings import Settings
 
@@ -37,7 +37,7 @@ class Detector:
                 f"the model needs code that it does not hold: {unnamed}. If you trust that code, "
                 "name it with --plugin, or from Python with plugins=[...]"
             )
-        self.model, self._method = model, METHODS[model.kind](settings, model.tensors, device)
+        self.model, self._method = model, method_of(model.kind)(settings, model.tensors, device)
 
     @classmethod
     def load(

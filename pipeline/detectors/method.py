@@ -1,15 +1,13 @@
 """What every kind of detector offers, and the kinds by name."""
 
+from pkgutil import resolve_name
 from typing import Protocol
 
 import numpy as np
 
 from ..boxes.detections import Detections
 from ..features.spec import Weights
-from .on_maps import MapDetector
-from .rcnn import Rcnn
 from .settings import Settings
-from .spp import SppNet
 
 
 class Method(Protocol):
@@ -22,8 +20,13 @@ class Method(Protocol):
         ...
 
 
-METHODS: dict[str, type[Method]] = {
-    "rcnn": Rcnn,
-    "spp": SppNet,
-    **dict.fromkeys(("fast", "faster", "yolo", "focal"), MapDetector),
+# By name, since importing what only the other kinds need would double a short command's time.
+METHODS = {
+    "rcnn": "rcnn:Rcnn",
+    "spp": "spp:SppNet",
+    **dict.fromkeys(("fast", "faster", "yolo", "focal"), "on_maps:MapDetector"),
 }
+
+
+def method_of(kind: str) -> type[Method]:
+    return resolve_name(f"{__package__}.{METHODS[kind]}")

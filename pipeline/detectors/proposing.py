@@ -5,7 +5,6 @@ import numpy as np
 from ..features.spec import Weights
 from ..proposals.budget import select_proposals
 from ..proposals.proposer import Proposer, create_proposer
-from ..proposals.rpn import LearnedProposer
 from .settings import Settings
 
 
@@ -13,10 +12,12 @@ def proposer_of(settings: Settings, tensors: dict[str, Weights], device: str | N
     """With the budget of training."""
     spec = settings.search
     assert spec
-    is_learned = spec.method == "rpn"
-    propose = (
-        LearnedProposer(spec.options, tensors, device) if is_learned else create_proposer(spec)
-    )
+    if spec.method == "rpn":
+        from ..proposals.rpn import LearnedProposer  # It brings torchvision, which is slow.
+
+        propose = LearnedProposer(spec.options, tensors, device)
+    else:
+        propose = create_proposer(spec)
 
     def within_budget(image: np.ndarray) -> np.ndarray:
         budget, (height, width) = (settings.max_boxes, settings.shape_prior), image.shape[:2]

@@ -47,9 +47,8 @@ class Packed:
 @compiled()
 def _fill(bits: np.ndarray, values: np.ndarray) -> None:
     """It has no branch. Numpy's boolean indexing mispredicts on such masks, and is slower."""
-    padded = np.append(values, np.zeros(1, np.uint8))
-    taken = np.uint64(0)
-    for i in range(len(bits)):
+    taken, last = np.uint64(0), np.uint64(len(values) - 1)
+    for i in range(len(bits) if len(values) else 0):
         bit = bits[i]
-        bits[i] = bit * padded[taken]
+        bits[i] = bit * values[min(taken, last)]
         taken += np.uint64(bit)

@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.dispatcher import Dispatcher
+from numba.core.runtime import rtsys
 
 IN_KEYS = False
 
@@ -30,6 +31,12 @@ def compiled(**options: Any) -> Callable[[F], F]:
 
 class _Cache(FunctionCache):
     """Numba watches only a kernel's own file, yet bakes in kernels and constants from others."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all of its compiler. Finished code needs only its runtime."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         parts = list(_baked_in(self._py_func.__code__, self._py_func.__globals__, set()))

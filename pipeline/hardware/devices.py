@@ -89,7 +89,12 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
     """Random draws follow `seed`, and the program's own generators are as before afterwards."""
     gpus = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cuda"):
-        torch.manual_seed(seed)
+        # `torch.manual_seed` would go through every kind of device, which is slow.
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed_all(seed)
+        elif gpus:
+            torch.get_device_module(device).manual_seed(seed)
         yield
 
 

@@ -6,7 +6,7 @@ from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy  # It imports `linalg` on first use, which detection does without.
 
 from ..boxes.coding import encode
 from ..features.quantised import Features
@@ -111,7 +111,7 @@ def _primal_ridge(
 ) -> np.ndarray:
     """The normal equations, summed a block of rows at a time."""
     gram, moments = _empty_gram(width + 1), np.zeros((width + 1, 4), np.float32)
-    syrk: Any = linalg.get_blas_funcs("syrk", (gram,))
+    syrk: Any = scipy.linalg.get_blas_funcs("syrk", (gram,))
     for rows, block in _decoded(blocks):
         syrk(1, block.T, beta=1, c=gram, overwrite_c=True)
         moments += block.T @ targets[rows]
@@ -142,5 +142,5 @@ def _empty_gram(size: int) -> np.ndarray:
 
 def _solve(gram: np.ndarray, penalty: float, values: np.ndarray) -> np.ndarray:
     gram[np.diag_indices(len(gram))] += penalty  # The bias too, as in the original.
-    factor = linalg.cho_factor(gram, overwrite_a=True, check_finite=False)
-    return linalg.cho_solve(factor, values, check_finite=False)
+    factor = scipy.linalg.cho_factor(gram, overwrite_a=True, check_finite=False)
+    return scipy.linalg.cho_solve(factor, values, check_finite=False)

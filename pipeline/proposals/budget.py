@@ -8,7 +8,6 @@ the places out as the training objects' widths and heights are shared out.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from ..datasets.dataset import Sample
 
@@ -19,6 +18,8 @@ _UNSEEN_SHAPE = 1e-6
 
 def shape_prior(samples: Sequence[Sample]) -> list[float]:
     """The share of objects of each width and height, smoothed. Every class weighs the same."""
+    from scipy.ndimage import gaussian_filter  # It is slow to import, and detection does without.
+
     labels = np.concatenate([sample.gt_labels for sample in samples])
     bins = np.concatenate([_bins(s.gt_boxes, s.width, s.height) for s in samples])
     counts = np.bincount(bins, 1 / np.bincount(labels)[labels], _BINS**2).astype(float)

@@ -25,6 +25,7 @@ def test_every_benchmark_runs_and_leaves_the_results_alone(
 ):
     quickest = [detection.fasterrcnn_mobilenet_v3_large_320_fpn]
     monkeypatch.setattr("rcnn.experiments.benchmarks.detector._BASELINES", quickest)
+    monkeypatch.setattr("rcnn.experiments.benchmarks.cold._TURNS", 1)
     annotations = Path(tiny["data.path"], "Annotations")
     names = [name for name in BENCHMARKS if name not in OF_SUCCESSORS]
     printed = json.loads(rcnn("bench", *names, "--images", 2, "--json", "-C", copied).out)

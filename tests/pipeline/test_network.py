@@ -114,6 +114,15 @@ def test_pool5_is_the_last_grid_and_the_tensors_keep_their_names(name, last_grid
         assert torch.equal(backbone.eval()(batch, ["pool5"])["pool5"], seen[0])
 
 
+@pytest.mark.parametrize("name", ["alexnet", "vgg16", "vgg19"])
+def test_the_papers_networks_are_torchvisions(name):
+    with torch.device("meta"):
+        theirs, ours = torchvision.models.get_model(name), create_backbone(name).net
+    assert str(ours.features) == str(theirs.features)
+    shapes = [{k: v.shape for k, v in each.state_dict().items()} for each in (ours, theirs)]
+    assert shapes[0] == {k: v for k, v in shapes[1].items() if not k.startswith("classifier.6")}
+
+
 @pytest.mark.parametrize("name", ["alexnet", "shufflenet_v2_x0_5"])
 def test_features_depend_neither_on_threads_nor_on_other_images(name):
     torch.manual_seed(0)

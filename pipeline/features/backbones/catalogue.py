@@ -1,12 +1,9 @@
 """Backbones by name."""
 
-import torchvision
-
 from ...errors import RcnnError
 from ...plugins import Options, is_plugin
 from .backbone import Backbone
 from .from_plugin import PluginBackbone
-from .from_torchvision import PREFIX, TorchvisionBackbone
 from .paper import SIZES, PaperBackbone
 
 
@@ -21,8 +18,13 @@ def create_backbone(
         return PluginBackbone(name, size, options or {})
     if name in SIZES:
         return PaperBackbone(name, size or SIZES[name])
+    # Both libraries take as long to import as torch, and the paper's networks do without them.
+    import torchvision
+
+    from .from_torchvision import PREFIX, TorchvisionBackbone
+
     if not name.startswith(PREFIX):
-        import timm  # Slow to import, and the paper's networks do without it.
+        import timm
 
         from .from_timm import TimmBackbone
 

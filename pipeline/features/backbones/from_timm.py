@@ -3,15 +3,15 @@
 import inspect
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from itertools import pairwise
+from typing import Any, cast
 
 import timm
 import torch
 from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer
-from torch.fx import GraphModule
-from torch.fx.experimental.optimization import fuse
-from torchvision.models.feature_extraction import create_feature_extractor
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from ...errors import RcnnError
 from .backbone import Backbone
@@ -46,22 +46,24 @@ class TimmBackbone(Backbone):
         return layers(batch, indices=indices, norm=True, intermediates_only=True)
 
     def _grid_and_top(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        if isinstance(self.net, GraphModule):
-            outputs = self.net(batch)
-            return outputs["grid"], outputs["top"]
         grid = self.net.forward_features(batch)
         top = self.net.forward_head(grid, pre_logits=True)
         channels_last = grid.ndim == 4 and getattr(self.net, "output_fmt", None) == "NHWC"
         return grid.permute(0, 3, 1, 2) if channels_last else grid, top
 
     def fold_batch_norm(self) -> None:
-        if isinstance(self.net, ResNet):  # timm's other families have normalisations of their own.
-            traced = create_feature_extractor(self.net, {"layer4": "grid", "global_pool": "top"})
-            self.net = fuse(traced.eval(), inplace=True, no_trace=True)
+        if not isinstance(self.net, ResNet):  # The other families have normalisations of their own.
+            return
+        for block in list(self.net.eval().modules()):
+            # A ResNet's layers are listed in the order in which they run.
+            for (first, conv), (second, norm) in pairwise(list(block.named_children())):
+                if (type(conv), type(norm)) == (nn.Conv2d, nn.BatchNorm2d):
+                    setattr(block, first, fuse_conv_bn_eval(cast(Any, conv), cast(Any, norm)))
+                    setattr(block, second, nn.Identity())
 
     def freeze_first_layers(self) -> None:
         # Positions are resized for each image, for which Apple's MPS may have no gradient.
-        if isinstance(positions := getattr(self.net, "pos_embed", None), torch.nn.Parameter):
+        if isinstance(positions := getattr(self.net, "pos_embed", None), nn.Parameter):
             positions.requires_grad_(False)
 
     def download(self) -> Mapping[str, torch.Tensor]:
