@@ -20,6 +20,7 @@ from ...pipeline.features.backbones.catalogue import create_backbone
 from ...pipeline.features.backbones.pretrained import pretrained_weights
 from ...pipeline.features.spec import Weights
 from ...pipeline.hardware.devices import choose_device, choose_dtype
+from ...pipeline.hardware.transfers import upload
 from ...pipeline.training.batches import Batches, Batching
 from ...stages.engine.building import build
 from ...stages.engine.run import Run
@@ -78,7 +79,7 @@ def _train(run: Run, network: nn.Module, device: torch.device, seconds: float) -
         images, truth = [], []
         for example in examples:
             pixels = example.oriented(example.sample.read(run.image_folder))
-            own = example.targets().on(*pixels.shape[:2]).to(device)
+            own = upload(example.targets().on(*pixels.shape[:2]), device)
             images.append(to_tensor(pixels.copy()).to(device))
             truth.append({"boxes": own.gt_boxes, "labels": own.gt_labels.long() + 1})
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16):

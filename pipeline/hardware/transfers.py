@@ -23,7 +23,7 @@ def upload(batch: Any, device: torch.device) -> Any:
     """With each array as a tensor on the device. On the CPU, they share their memory."""
     arrays, rebuilt = _arrays_of(batch)
     tensors = [
-        torch.from_numpy(np.require(each, requirements="CW")) if _is_numpy(each) else each
+        torch.from_numpy(np.require(each, requirements=["C", "W"])) if _is_numpy(each) else each
         for each in arrays
     ]
     if device.type == "cpu":
