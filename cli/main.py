@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..pipeline.errors import RcnnError, is_out_of_memory
-from . import detection, doctor, research, speed, workspace
+from . import detection, doctor, evaluation, research, speed, workspace
 from .terminal import complain, show_logs
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -26,7 +26,7 @@ for command in (
         research.ablate,
         research.table,
         research.lineage,
-        research.evaluate,
+        evaluation.evaluate,
         research.units,
         speed.bench,
         doctor.doctor,

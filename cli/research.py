@@ -1,13 +1,11 @@
-"""Commands that ask questions of results: ablations, the layer study, and reports."""
+"""Commands that ask questions of results: ablations, the layer study, and the lineage."""
 
-import json
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from .options import HERE, Device, Folder, Json, Scheduler, Workers, workspace_at
-from .terminal import complain, err, out, show_table
+from .options import HERE, Device, Folder, Scheduler, Workers, workspace_at
+from .terminal import out, show_table
 
 
 def ablate(
@@ -86,45 +84,6 @@ def lineage(
     show_table(header, rows)
     for line in (*lineage_notes(study), f"Report: {written / 'report.html'}"):
         out.print(line)
-
-
-def evaluate(
-    runs: Annotated[
-        list[Path], Argument(help="Workspaces, folders of devkit files, COCO result files.")
-    ],
-    data: Annotated[
-        Path | None, Option(metavar="PATH", help="The dataset. Default: the first workspace's.")
-    ] = None,
-    split: Annotated[str | None, Option(help="Default: test.")] = None,
-    folder: Annotated[
-        Path, Option("--out", metavar="DIR", help="For the page and the tables.")
-    ] = Path("evaluation"),
-    metric: Annotated[
-        Literal["11point", "area"] | None, Option(help="Default: the dataset's own.")
-    ] = None,
-    match_iou: Annotated[float, Option(help="The IoU from which a detection hits.")] = 0.5,
-    as_json: Json = False,
-) -> None:
-    """Score runs of any detector, and write one report on them all."""
-    from ..experiments.comparison import compare
-    from ..experiments.report_folder import require_free, write_report
-    from ..experiments.reports.comparison_page import FILES, comparison_files, score_table, summary
-
-    require_free(folder, FILES)
-    comparison = compare(runs, data, split=split, metric=metric, match_iou=match_iou)
-    for name, reason in comparison.failures.items():
-        complain(f"{name} is left out: {reason}")
-    if comparison.runs:
-        write_report(folder, comparison_files(comparison))
-        scores = score_table(comparison)
-        if not as_json:
-            header, *rows = (row[:4] for row in scores.texts())
-            show_table(header, rows)
-        err.print(f"{scores.caption}\nReport: {folder / 'report.html'}")
-    if as_json:
-        print(json.dumps(summary(comparison)))
-    if comparison.failures:
-        raise Exit(1)
 
 
 def units(

@@ -88,6 +88,8 @@ def _show_scores(workspace: "Workspace") -> None:
         f"mAP {scores.map:.1%}{aside} "
         f"({scores.metric}, {len(scores.images)} images of {scores.split})"
     )
+    if scores.coco and scores.metric != "coco" and scores.coco["AP"] is not None:
+        out.print(f"COCO's AP {scores.coco['AP']:.1%}")
     for note in provenance(scores.images):
         out.print(note)
 

@@ -9,15 +9,13 @@ import numpy as np
 
 from ..pipeline.errors import RcnnError, listed
 from ..pipeline.evaluation.intervals import interval, resamples
-from ..pipeline.evaluation.precision import average_precisions, class_mean
-from ..pipeline.evaluation.voc import Matches
+from ..pipeline.evaluation.precision import class_mean
 from ..stages.engine.building import build
 from ..stages.engine.params_file import parse_value, split_setting
 from ..stages.engine.plugins import checked_plugins
 from ..stages.engine.run import Run
-from ..stages.evaluate import scored_truth
+from ..stages.evaluate import scoring_of
 from ..stages.params import Params
-from ..stages.results.reading import metric_of, read_detections
 from ..stages.results.records import Scores
 
 STUDIES: dict[str, tuple[str, list[Any]]] = {
@@ -176,9 +174,7 @@ def resampled_aps(run: Run) -> np.ndarray:
 
     def resample() -> np.ndarray:
         images = len(run.result(Scores).images)
-        matches = Matches(read_detections(run), scored_truth(run))
-        outcomes = matches.outcomes(run.params.evaluate.match_iou)
         weights = run.remembered(("resamples", images), lambda: resamples(images))
-        return average_precisions(matches, outcomes, metric_of(run), weights=weights)
+        return scoring_of(run).by_class(weights)
 
     return run.remembered(("resampled", run.key("evaluate")), resample)

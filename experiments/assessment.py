@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..pipeline.boxes.detections import Detections
 from ..pipeline.datasets.dataset import Metric
 from ..pipeline.evaluation.errors import (
     ERRORS,
@@ -17,48 +17,62 @@ from ..pipeline.evaluation.errors import (
     mean_ap_by_size,
 )
 from ..pipeline.evaluation.intervals import interval, resamples
+from ..pipeline.evaluation.metrics import Scoring
 from ..pipeline.evaluation.precision import average_precisions, class_mean, defined, sampled_curves
-from ..pipeline.evaluation.voc import GroundTruth, Matches
 from ..pipeline.hardware.cores import usable_cores
 
 RECALLS = np.arange(201) / 200
 MATCH_IOUS = np.arange(6, 20) / 20
 ERROR_COUNTS = np.array([1, 2, 4, 8, 12, 25, 50, 100, 200, 400, 800, 1600, 3200, 6400])
-_THREADS = 4  # Each holds a few tables of hits by resamples.
+_THREADS = 4
 
 
-class Assessment:
-    def __init__(
-        self,
-        name: str,
-        matches: Matches,
-        details: dict[str, Any],
-        metric: Metric,
-        match_iou: float,
-        weights: np.ndarray,
-    ) -> None:
-        self.name, self.matches, self.details = name, matches, details
-        self.outcomes = outcomes = matches.outcomes(match_iou)
-        self.ap = average_precisions(matches, outcomes, metric)
-        self.map = float(class_mean(self.ap))
-        resampled = average_precisions(matches, outcomes, metric, weights=weights)
-        self.ap_intervals = [interval(values) for values in resampled]
-        self.resampled_map = class_mean(resampled)
-        self.map_interval = interval(self.resampled_map)
+class Diagnosis:
+    """Where a run gains and loses its AP. It always goes by VOC's matching, at one threshold."""
 
+    def __init__(self, scoring: Scoring) -> None:
+        self.matches, self.outcomes = matches, outcomes = scoring.matches, scoring.outcomes
+        metric: Metric = "area" if scoring.metric == "coco" else scoring.metric
         self.curves = sampled_curves(matches, outcomes, RECALLS)
         self.map_by_iou = [
             float(class_mean(average_precisions(matches, matches.outcomes(iou), metric)))
             for iou in MATCH_IOUS
         ]
-        self.map_by_size = mean_ap_by_size(matches, match_iou, metric)
+        self.map_by_size = mean_ap_by_size(matches, scoring.match_iou, metric)
         self.kinds = error_kinds(matches, outcomes)
         self.error_shares = error_shares(matches, self.kinds, ERROR_COUNTS)
         self.error_costs = error_costs(matches, outcomes, self.kinds, metric)
 
-    def to_json(self, baseline: "Assessment") -> dict[str, Any]:
-        classes = self.matches.truth.classes
+    def to_json(self) -> dict[str, Any]:
         counts = np.bincount(self.kinds[self.kinds >= 0], minlength=len(ERRORS))
+        return {
+            "map_by_match_iou": dict(zip(map(str, MATCH_IOUS), map(defined, self.map_by_iou))),
+            "map_by_size": dict(zip(SIZES, map(defined, self.map_by_size))),
+            "false_positives": dict(zip(ERRORS, counts.tolist())),
+            "error_costs": dict(zip(ERRORS, map(defined, self.error_costs))),
+        }
+
+
+class Assessment:
+    def __init__(
+        self, name: str, scoring: Scoring, details: dict[str, Any], weights: np.ndarray | None
+    ) -> None:
+        """Without `weights`, it has no intervals."""
+        self.name, self.scoring, self.details = name, scoring, details
+        self.ap = scoring.by_class()
+        self.map = float(class_mean(self.ap))
+        resampled = np.empty((len(self.ap), 0)) if weights is None else scoring.by_class(weights)
+        self.ap_intervals = [interval(values) for values in resampled]
+        self.resampled_map = class_mean(resampled)
+        self.map_interval = interval(self.resampled_map)
+        self.coco: dict[str, float | None] | None = None
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return Diagnosis(self.scoring)
+
+    def to_json(self, baseline: "Assessment", *, diagnosed: bool) -> dict[str, Any]:
+        classes = self.scoring.truth.classes
         return {
             "name": self.name,
             "map": defined(self.map),
@@ -67,28 +81,32 @@ class Assessment:
             "ap_intervals": dict(zip(classes, self.ap_intervals)),
             "change": defined(self.map - baseline.map),
             "change_interval": interval(self.resampled_map - baseline.resampled_map),
-            "map_by_match_iou": dict(zip(map(str, MATCH_IOUS), map(defined, self.map_by_iou))),
-            "map_by_size": dict(zip(SIZES, map(defined, self.map_by_size))),
-            "false_positives": dict(zip(ERRORS, counts.tolist())),
-            "error_costs": dict(zip(ERRORS, map(defined, self.error_costs))),
+            **({"coco": self.coco} if self.coco else {}),
+            **(self.diagnosis.to_json() if diagnosed else {}),
         }
 
 
 def assess(
-    detections: Mapping[str, Detections],
+    scorings: Mapping[str, Scoring],
     details: Mapping[str, dict[str, Any]],
-    truth: GroundTruth,
-    metric: Metric,
-    match_iou: float,
+    *,
+    is_coco: bool,
+    thorough: bool = True,
 ) -> list[Assessment]:
-    """One assessment for each name. All share their resamples, so differences are paired."""
-    weights = resamples(len(truth.samples))
+    """One assessment for each name. All share their resamples, so differences are paired.
+
+    Unless it is `thorough`, errors are not diagnosed, and a run alone gets no intervals.
+    """
+    images = max((len(each.truth.samples) for each in scorings.values()), default=0)
+    weights = resamples(images) if images and (thorough or len(scorings) > 1) else None
 
     def one(name: str) -> Assessment:
-        matches = Matches(detections[name], truth)
-        return Assessment(name, matches, details[name], metric, match_iou, weights)
+        run = Assessment(name, scoring := scorings[name], details[name], weights)
+        if is_coco or scoring.metric == "coco":
+            run.coco = scoring.coco_figures()
+        if thorough:
+            _ = run.diagnosis  # It is computed here, beside the other runs'.
+        return run
 
-    with ThreadPoolExecutor(
-        min(_THREADS, usable_cores()) if len(detections) > 1 else 1
-    ) as executor:
-        return list(executor.map(one, detections))
+    with ThreadPoolExecutor(min(_THREADS, usable_cores()) if len(scorings) > 1 else 1) as executor:
+        return list(executor.map(one, scorings))

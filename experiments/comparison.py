@@ -5,24 +5,27 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
-from pydantic import BaseModel
+import numpy as np
 
-from ..pipeline.datasets.annotation import folded
-from ..pipeline.datasets.coco import CocoSource
+from ..pipeline.boxes.detections import Detections
 from ..pipeline.datasets.dataset import Dataset, Metric
-from ..pipeline.datasets.reading import all_classes, open_source, read_dataset, read_truth
-from ..pipeline.datasets.results import Found, as_detections, read_coco_results, read_devkit
+from ..pipeline.datasets.names import folded
+from ..pipeline.datasets.reading import open_source, read_truth
 from ..pipeline.datasets.source import Source
 from ..pipeline.errors import RcnnError, listed
+from ..pipeline.evaluation.metrics import Scoring
 from ..pipeline.evaluation.voc import GroundTruth
-from ..stages.engine.manifests import Document, Manifest, manifest_path
-from ..stages.results.reading import dataset_of, metric_of, split_of
-from ..stages.results.records import ProposalScores
+from ..pipeline.results.class_numbers import ClassNumbers
+from ..pipeline.results.matching import ResultReader, Results
 from .assessment import Assessment, assess
 from .provenance import provenance
-from .workspaces import open_workspace
+
+if TYPE_CHECKING:
+    from .own_runs import OwnRun
+
+_USUAL_IOU = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,28 +38,7 @@ class Comparison:
     runs: list[Assessment]
     notes: list[str]
     failures: dict[str, str] = field(default_factory=dict)  # why, by name of the run
-
-
-class _StageCost(BaseModel):
-    fingerprint: str
-    seconds: float
-    bytes: int
-
-
-class _Details(Document):
-    """A workspace's results/details.json."""
-
-    split: str
-    images: list[str]
-    notes: Sequence[str] = ()
-    map_no_regression: float | None
-    proposals: ProposalScores | None
-    mining: Sequence[list[float]] = ()
-    finetune: Sequence[list[float | None]] = ()
-    training: Sequence[list[float]] = ()
-    stages: dict[str, _StageCost]
-    params: dict[str, dict[str, Any]]
-    versions: dict[str, str]
+    is_thorough: bool = True
 
 
 def compare(
@@ -65,79 +47,88 @@ def compare(
     *,
     split: str | None = None,
     metric: Metric | None = None,
-    match_iou: float = 0.5,
+    match_iou: float | None = None,
+    class_numbers: ClassNumbers | None = None,
+    thorough: bool = True,
 ) -> Comparison:
-    """Score workspaces, devkit folders and COCO result files. A bad run joins `failures`.
+    """Score workspaces, studies, revisions and other tools' files. A bad run joins `failures`.
 
-    Without `data`, the truth is what the first workspace among `paths` was scored on.
+    What is not given is as the first of our own runs among `paths` was scored.
     """
-    if not 0 < match_iou <= 1:
+    if match_iou is not None and not 0 < match_iou <= 1:
         raise RcnnError(f"the matching IoU is {match_iou}, but should be above 0 and at most 1")
-    source, dataset = _truth(paths, data, split)
-    metric = metric or dataset.metric
-    read, failures = {}, {}
-    for name, path in zip(_names(paths), paths):
+    runs, failures = _find(paths)
+    own = {name: run for name, run in runs.items() if not isinstance(run, Path)}
+    first = next(iter(own.values()), None)
+    if not (data or first):
+        raise RcnnError(
+            next(iter(failures.values()), "name the dataset with --data: no run is a workspace")
+        )
+    source, dataset = _truth(data, split, first)
+    metric = metric or (first and first.metric) or dataset.metric
+    if metric == "coco" and match_iou not in (None, _USUAL_IOU):
+        raise RcnnError("COCO's metric has its own ten thresholds, so it takes no matching IoU")
+    match_iou = match_iou or (first.match_iou if first and metric != "coco" else _USUAL_IOU)
+
+    reader, read = ResultReader(source, dataset, class_numbers), {}
+    for name, run in runs.items():
         try:
-            read[name] = _read(path, source, dataset)
+            if isinstance(run, Path):
+                read[name] = reader.read(run)
+            else:
+                read[name] = run.read(reader, source, dataset)
         except RcnnError as error:
             failures[name] = str(error)
 
     # A class may be detected without having an object in this split.
-    classes = {folded(name): name for found, _ in read.values() for name in found}
+    classes = {folded(name): name for results in read.values() for name in results.classes}
     annotated = set(map(folded, dataset.classes))
     extra = sorted(name for key, name in classes.items() if key not in annotated)
     truth = GroundTruth(dataset.test, [*dataset.classes, *extra])
     notes = [*provenance(each.id for each in truth.samples), *dataset.notes]
     if extra:
         notes.append(f"Detected, but not in the annotations, so not scored: {listed(extra)}.")
-    notes += [
-        f"{name} is out of date: these are the results of its last run."
-        for name, path in zip(_names(paths), paths)
-        if name in read and _is_workspace(path) and _is_stale(path)
-    ]
-    for name, (found, _) in read.items():
-        given = set(map(folded, found))
-        if absent := [each for each in dataset.classes if folded(each) not in given]:
-            notes.append(f"{name} has no file for {listed(absent)}, which therefore score 0.")
+    notes += [f"{name} {note}" for name, results in read.items() for note in results.notes]
 
-    detections = {name: as_detections(found, truth.classes) for name, (found, _) in read.items()}
-    details = {name: own for name, (_, own) in read.items()}
-    runs = assess(detections, details, truth, metric, match_iou)
-    return Comparison(
-        truth, source.folder, dataset.test_split, metric, match_iou, runs, notes, failures
-    )
+    details = {name: own[name].details if name in own else {} for name in read}
+    scorings = {
+        name: Scoring(_relabelled(read.pop(name), truth), truth, metric, match_iou)
+        for name in list(read)
+    }
+    assessed = assess(scorings, details, is_coco=dataset.is_coco, thorough=thorough)
+    question = truth, source.folder, dataset.test_split, metric, match_iou
+    return Comparison(*question, assessed, notes, failures, thorough)
 
 
-def _is_workspace(path: Path) -> bool:
-    return (path / "params.yaml").is_file()
+def _find(paths: Sequence[Path]) -> tuple[dict[str, "Path | OwnRun"], dict[str, str]]:
+    """The runs by name, and why any of the others is none."""
+    runs, failures = {}, {}
+    for name, path in zip(_names(paths), paths):
+        marks = (path / each for each in ("params.yaml", "manifest.json"))
+        if path.exists() and not any(map(Path.is_file, marks)):
+            runs[name] = path
+            continue
+        from .own_runs import own_runs  # Other tools' files do without all that it imports.
+
+        try:
+            runs |= own_runs(path, name)
+        except RcnnError as error:
+            failures[name] = str(error)
+    return runs, failures
 
 
-def _is_stale(folder: Path) -> bool:
-    try:
-        workspace = open_workspace(folder)
-        manifest = workspace.manifest("detect")
-        return not manifest or manifest.fingerprint != workspace.run.key("detect")
-    except RcnnError:  # It came from another machine, without its data.
-        return False
-
-
-def _truth(paths: Sequence[Path], data: Path | None, split: str | None) -> tuple[Source, Dataset]:
-    if data:
-        source = open_source(data)
+def _truth(data: Path | None, split: str | None, first: "OwnRun | None") -> tuple[Source, Dataset]:
+    source = open_source(data or cast("OwnRun", first).data_path())
+    if split or not first:
         return source, read_truth(source, split)
-    if not (folder := next(filter(_is_workspace, paths), None)):
-        raise RcnnError("name the dataset with --data: none of the runs is a workspace")
-    run = open_workspace(folder).run
-    source = open_source(run.data_path)
-    if split:
-        return source, read_truth(source, split)
-    if run.is_built("prepare"):
-        dataset = dataset_of(run)
-    else:
-        settings = run.params.data.model_dump(exclude={"path"})
-        dataset = read_dataset(source, **settings, need_images=False)
-    name, _, scored = split_of(run, dataset)
-    return source, replace(dataset, test=scored, test_split=name, metric=metric_of(run, dataset))
+    dataset = read_truth(source, first.details["split"], first.details["images"])
+    return source, replace(dataset, notes=list(first.details["dataset_notes"]) or dataset.notes)
+
+
+def _relabelled(results: Results, truth: GroundTruth) -> Detections:
+    places = {folded(name): label for label, name in enumerate(truth.classes)}
+    labels = np.array([places[folded(name)] for name in results.classes], np.int32)
+    return replace(results.detections, labels=labels[results.detections.labels])
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
@@ -154,48 +145,3 @@ def _names(paths: Sequence[Path]) -> list[str]:
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names
-
-
-def _read(path: Path, source: Source, dataset: Dataset) -> tuple[dict[str, Found], dict[str, Any]]:
-    ids = [sample.id for sample in dataset.test]
-    if not path.exists():
-        raise RcnnError(f"{path} does not exist")
-    if path.is_file():
-        return read_coco_results(path, *_coco_numbering(source, dataset)), {}
-    if not _is_workspace(path):
-        return read_devkit(path, ids, dataset.classes, dataset.test_split), {}
-
-    details = _Details.read(path / "results" / "details.json")
-    detected = Manifest.read(path / manifest_path("detect"))
-    scored = details and details.stages.get("detect")
-    if not details or not scored or (detected and detected.fingerprint != scored.fingerprint):
-        raise RcnnError(f"{path} has no finished results: run `rcnn run` there")
-    if differing := sorted(set(details.images) ^ set(ids)):
-        raise RcnnError(
-            f"{path} was run on other images than those scored here: only one of the two has "
-            f"{listed(differing, 3)}"
-        )
-    return read_devkit(
-        path / "results" / "detections", ids, [], details.split
-    ), details.model_dump()
-
-
-def _coco_numbering(source: Source, dataset: Dataset) -> tuple[dict[str, int], dict[str, str]]:
-    """What a result file's `image_id` and `category_id` stand for."""
-    places = {sample.id: place for place, sample in enumerate(dataset.test)}
-    if isinstance(source, CocoSource):
-        split = next(
-            name
-            for name in (dataset.test_split, *source.split_names())
-            if name in source.split_names() and places.keys() <= set(source.split(name))
-        )
-        images = source.image_ids[split].items()
-        return {key: places[id] for key, id in images if id in places}, source.categories[split]
-    # VOC has no numbers. Converters read an id's digits as one, and count sorted classes from 1.
-    digits = {id: id.replace("_", "") for id in places}
-    numbers = {
-        str(int(digits[id])): place for id, place in places.items() if digits[id].isdecimal()
-    }
-    classes = all_classes(source)
-    categories = {str(number): name for number, name in enumerate(classes, start=1)}
-    return numbers | places, categories | {name: name for name in classes}

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from ..stages.engine.record import Record
 from ..stages.engine.run import Run
-from ..stages.evaluate import details, scored_truth
-from ..stages.results.reading import dataset_of, metric_of, read_detections, split_of
+from ..stages.evaluate import details, scored_truth, scoring_of
+from ..stages.results.reading import dataset_of, metric_of, split_of
 from .assessment import assess
 from .comparison import Comparison
 from .provenance import provenance
@@ -23,7 +23,7 @@ def build(run: Run) -> Page:
     truth, metric, match_iou = scored_truth(run), metric_of(run), run.params.evaluate.match_iou
     method, backbone = run.params.method.name, run.params.backbone.name
     name = f"{backbone} {run.params.features.layer if method == 'rcnn' else method}"
-    runs = assess({name: read_detections(run)}, {name: details(run)}, truth, metric, match_iou)
+    runs = assess({name: scoring_of(run)}, {name: details(run)}, is_coco=dataset_of(run).is_coco)
     notes = [*provenance(each.id for each in truth.samples), *dataset_of(run).notes]
     comparison = Comparison(
         truth, run.image_folder, split_of(run).name, metric, match_iou, runs, notes

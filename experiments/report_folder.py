@@ -1,7 +1,7 @@
 """The folder of `rcnn evaluate --out`, which may hold a user's own files."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +16,7 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
     """Refuse to replace a file, unless we wrote it and nobody has edited it since."""
     present = [name for name in names if (folder / name).exists()]
     if not (folder / _WRITTEN).exists() and _is_from_format_1(folder):
-        return
+        present = [name for name in present if not name.startswith(("results.", "report."))]
     written = _written(folder)
     if theirs := [name for name in present if digest((folder / name).read_bytes()) not in written]:
         raise RcnnError(
@@ -25,10 +25,13 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
         )
 
 
-def write_report(folder: Path, files: Mapping[str, str]) -> None:
-    require_free(folder, files)
+def write_report(folder: Path, files: Mapping[str, str], names: Collection[str]) -> None:
+    """Those of `names` that an earlier call wrote, and that this one does not, would mislead."""
+    require_free(folder, names)
+    for name in set(names).difference(files):
+        (folder / name).unlink(missing_ok=True)
     # The last call's digests stay, in case this one is killed between its files.
-    digests = [digest(text.encode()) for text in files.values()] + _written(folder)[: len(files)]
+    digests = [digest(text.encode()) for text in files.values()] + _written(folder)[: len(names)]
     contents = {_WRITTEN: json.dumps(digests), **files}
     write_together({folder / name: text for name, text in contents.items()})
 

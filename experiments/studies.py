@@ -1,5 +1,6 @@
 """Running a study in a workspace and filing it under studies/, apart from the results."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,20 +9,22 @@ from ..cache.fingerprint import fingerprint
 from ..pipeline.drawing import jpeg_bytes
 from ..pipeline.features.units import Unit, centre_unit
 from ..stages.engine.building import build
-from ..stages.engine.manifests import Uses
+from ..stages.engine.manifests import FORMAT, Uses
 from ..stages.engine.run import Run
 from ..stages.engine.workspace import Workspace
+from ..stages.evaluate import details
 from ..stages.features import unit_strips
 from ..stages.results.reading import split_of
-from ..stages.results.records import Network
+from ..stages.results.records import Detected, Network
 from .ablation import Study, parse_axes, run_study
 from .forecast.whole_run import announce
 from .layer_study import LayerStudy, run_layer_study
 from .lineage import Lineage, run_lineage
+from .own_runs import POINTS
 from .presets import require_classic
 from .reports.layer_page import layer_files
 from .reports.lineage_page import lineage_files
-from .reports.study_page import study_files
+from .reports.study_page import describe, study_files
 
 
 def ablate(
@@ -57,9 +60,26 @@ def _file(workspace: Workspace, name: str, runs: list[Run], files: Mapping[str, 
     stages = [(run, stage.name) for run in runs for stage in run.ancestry("evaluate")]
     artefacts = {artefact for run, stage in stages for artefact in run.artefacts(stage)}
     manifest = Uses(artefacts=sorted(artefacts)).text()
-    for file, content in {"manifest.json": manifest, **files}.items():
+    own = {"manifest.json": manifest, POINTS: _points(runs)}
+    for file, content in (own | dict(files)).items():
         write_atomically(folder / file, content)
     return folder
+
+
+def _points(runs: list[Run]) -> str:
+    """What `rcnn evaluate` needs of each run on the test images, under what sets it apart."""
+    runs = [run for run in runs if run.params.evaluate.split == "test"] or runs
+    keys = [key for key in runs[0].params.keys if all(key in run.params.keys for run in runs)]
+    varied = [
+        key for key in keys if any(run.params.get(key) != runs[0].params.get(key) for run in runs)
+    ]
+    varied = ["method.name"] if "method.name" in varied else varied
+    points = {
+        describe(run.params.flat(*varied)).replace(", ", ",") or "baseline": details(run)
+        | {"boxes": run.result(Detected).boxes}
+        for run in runs
+    }
+    return json.dumps({"format": FORMAT, "points": points})
 
 
 def picture_units(

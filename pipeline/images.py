@@ -3,10 +3,12 @@
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -17,9 +19,14 @@ from .errors import RcnnError, reason
 MAX_PIXELS = 150_000_000
 
 # Pillow picks a decoder by content, not by name, and some of its others start outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+# How much a short JPEG may lack: some of its last row of blocks, and no visible part of the whole.
+_BLOCK_ROWS, _FEW_PIXELS, _SMALL_SHARE = 16, 1024, 0.002
 _ORIENTATIONS = range(1, 9)  # EXIF's; 1 is upright
 
+T = TypeVar("T")
 ImageLike = str | os.PathLike[str] | np.ndarray | Image.Image
 
 
@@ -29,28 +36,32 @@ class Header(NamedTuple):
     stored: tuple[int, int]
     upright: tuple[int, int]
     turned: bool
+    is_short: bool  # It is a JPEG without its last few bytes.
 
 
 def read_image(path: str | os.PathLike[str], *, upright: bool = True) -> np.ndarray:
     """Decode to height x width x 3, RGB, uint8, turned as its EXIF tag says if `upright`."""
-    with _opened(Path(path)) as image:
-        return _pixels(image, upright)
+    return decode_image(None, Path(path), upright=upright)
 
 
-def decode_image(content: bytes, path: Path, *, upright: bool) -> np.ndarray:
-    """As `read_image`, for a file that is read already."""
-    with _opened(path, content) as image:
-        return _pixels(image, upright)
+def decode_image(content: bytes | None, path: Path, *, upright: bool) -> np.ndarray:
+    """As `read_image`, for a file that may be read already."""
+    return _decoded(path, content, lambda image: _pixels(image, upright))[0]
 
 
 def read_header(path: Path, *, check_data: bool) -> Header:
     """The size of an image. `check_data` also finds truncation, at an eighth of a JPEG's size."""
-    with _opened(path) as image:
-        stored, orientation = image.size, _orientation(image)
+
+    def inspect(image: Image.Image) -> tuple[tuple[int, int], int]:
+        found = image.size, _orientation(image)
         if check_data:
             image.draft(None, (1, 1))
             image.load()
-    return Header(stored, (stored[1], stored[0]) if orientation > 4 else stored, orientation != 1)
+        return found
+
+    (stored, orientation), is_short = _decoded(path, None, inspect)
+    upright = (stored[1], stored[0]) if orientation > 4 else stored
+    return Header(stored, upright, orientation != 1, is_short)
 
 
 def as_image(source: ImageLike) -> np.ndarray:
@@ -71,14 +82,55 @@ def as_image(source: ImageLike) -> np.ndarray:
     return np.ascontiguousarray(colours if colours.shape[2] == 3 else colours.repeat(3, axis=2))
 
 
+def _decoded(path: Path, content: bytes | None, use: Callable[[Image.Image], T]) -> tuple[T, bool]:
+    """Also returns whether the file's end had to be added."""
+    try:
+        with _opened(path, content) as image:
+            return use(image), False
+    except RcnnError as error:
+        if "truncated" not in str(error.__context__):
+            raise
+        if not _lacks_only_its_tail(path, content := content or path.read_bytes()):
+            raise
+    with _opened(path, content + _JPEG_END) as image:
+        return use(image), True
+
+
+def _lacks_only_its_tail(path: Path, content: bytes) -> bool:
+    """Two different endings change just the pixels that are missing."""
+    if not content.startswith(_JPEG_START):
+        return False
+    pictures = []
+    for ending in (b"", bytes(range(1, 255)) * 64):
+        with _opened(path, content + ending + _JPEG_END) as image:
+            pictures.append(np.asarray(image.convert("L")))
+    missing = pictures[0] != pictures[1]
+    # Smoothing the colours carries a change into the row above.
+    is_at_the_end = not missing[: -_BLOCK_ROWS - 1].any()
+    return is_at_the_end and missing.sum() <= max(_FEW_PIXELS, _SMALL_SHARE * missing.size)
+
+
+def _formats(path: Path, content: bytes | None) -> tuple[str, ...]:
+    """HEIC needs a library that most users do without."""
+    with path.open("rb") if content is None else io.BytesIO(content) as file:
+        start = file.read(32)
+    if start[8:12] not in _HEIC_BRANDS or b"avif" in start:
+        return _FORMATS
+    if not find_spec("pillow_heif"):
+        raise RcnnError(f"{path}: to read HEIC, `pip install pillow-heif`; or convert it to JPEG")
+    import_module("pillow_heif").register_heif_opener()
+    return ("HEIF",)
+
+
 @contextmanager
 def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
     file = path if content is None else io.BytesIO(content)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RcnnError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+        formats = _formats(path, content)
         # Pillow warns of sizes within our limit, and of broken EXIF blocks that it reads past.
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -86,7 +138,7 @@ def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
         raise RcnnError(
             f"{path}: more than the limit of {MAX_PIXELS // 10**6} megapixels"
         ) from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise RcnnError(f"{path}: not a readable image ({reason(error)})") from None
 
 

@@ -7,12 +7,20 @@ import numpy as np
 
 from ..cache.libraries import library_versions
 from ..pipeline.evaluation.coverage import Coverage
-from ..pipeline.evaluation.precision import average_precisions, class_mean, defined, sampled_curves
+from ..pipeline.evaluation.metrics import Scoring
+from ..pipeline.evaluation.precision import class_mean, defined, sampled_curves
 from ..pipeline.evaluation.tables import csv_text
-from ..pipeline.evaluation.voc import GroundTruth, Matches
+from ..pipeline.evaluation.voc import GroundTruth
 from .engine.manifests import FORMAT
 from .engine.run import Run
-from .results.reading import dataset_of, metric_of, read_detections, read_scored_regions, split_of
+from .results.reading import (
+    dataset_of,
+    image_files,
+    metric_of,
+    read_detections,
+    read_scored_regions,
+    split_of,
+)
 from .results.records import ProposalScores, Scores
 
 _RECALLS = np.arange(51) / 50
@@ -21,15 +29,9 @@ _IOUS = np.arange(10, 21) / 20
 
 def build(run: Run) -> Scores:
     truth, split, metric = scored_truth(run), split_of(run), metric_of(run)
-    match_iou = run.params.evaluate.match_iou
-    plain, regressed = (
-        Matches(read_detections(run, kind), truth) for kind in ("plain", "regressed")
-    )
-    ap_plain, ap = (
-        average_precisions(matches, matches.outcomes(match_iou), metric)
-        for matches in (plain, regressed)
-    )
-    precision = class_mean(sampled_curves(regressed, regressed.outcomes(match_iou), _RECALLS))
+    plain, regressed = scoring_of(run, "plain"), scoring_of(run)
+    ap_plain, ap = plain.by_class(), regressed.by_class()
+    precision = class_mean(sampled_curves(regressed.matches, regressed.outcomes, _RECALLS))
     is_labelled = dataset_of(run).test_is_labelled or run.params.evaluate.split != "test"
     lack = "no object of theirs that counts" if is_labelled else "no annotations"
     proposer = run.key("proposals" if "proposals" in run.stages else "detect")
@@ -46,6 +48,7 @@ def build(run: Run) -> Scores:
         ap=_by_class(truth, ap),
         ap_no_regression=_by_class(truth, ap_plain),
         why_unscored=f"{split.name} has {lack}",
+        coco=regressed.coco_figures() if metric == "coco" or dataset_of(run).is_coco else None,
         precision=list(map(defined, precision)),
         proposals=proposals,
     )
@@ -62,6 +65,8 @@ def publish(run: Run) -> dict[str, str]:
         "ap": scores.ap,
         "proposals": proposals,
     }
+    if scores.coco:
+        metrics["coco"] = scores.coco
     if unscored := [name for name, value in scores.ap.items() if value is None]:
         metrics["unscored"] = {"classes": unscored, "reason": scores.why_unscored}
     summary |= {name: proposals[name] for name in ("recall", "mabo") if proposals}
@@ -81,6 +86,11 @@ def scored_truth(run: Run) -> GroundTruth:
     return GroundTruth(split_of(run).scored, dataset_of(run).classes)
 
 
+def scoring_of(run: Run, kind: str = "regressed") -> Scoring:
+    question = scored_truth(run), metric_of(run), run.params.evaluate.match_iou
+    return Scoring(read_detections(run, kind), *question)
+
+
 def details(run: Run) -> dict[str, Any]:
     """What a report can say of a run beyond its detections."""
     scores = run.result(Scores)
@@ -89,6 +99,9 @@ def details(run: Run) -> dict[str, Any]:
         "format": FORMAT,
         "split": scores.split,
         "images": scores.images,
+        "pictures": [each.digest for each in image_files(run, split_of(run).scored)],
+        "dataset_notes": dataset_of(run).notes,
+        "metric": scores.metric,
         "classes": list(scores.ap),
         "map_no_regression": scores.map_no_regression,
         "proposals": scores.proposals and scores.proposals.model_dump(),

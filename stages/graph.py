@@ -101,7 +101,7 @@ _DETECT = Stage(
     ("svm", "regression"),
     ("detect",),
     shares=("features",),
-    outputs=("detections", "model.safetensors"),
+    outputs=("detections", "coco_results.json", "model.safetensors"),
 )
 _MAPS = Stage("maps", ("prepare",), ("backbone", "maps"), files=("backbone.weights",))
 _EVALUATE = Stage(

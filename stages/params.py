@@ -209,7 +209,7 @@ class Detect(Group):
 
 class Evaluate(Group):
     match_iou: PositiveFraction = 0.5
-    metric: Literal["auto", "11point", "area"] = "auto"
+    metric: Literal["auto", "11point", "area", "coco"] = "auto"
     split: Literal["test", "validation"] = "test"
 
 
@@ -246,6 +246,12 @@ class Params(Group):
             raise ValueError(
                 "detect.scorer=softmax needs finetune.iterations above 0 and features.layer=fc7"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _coco_has_its_thresholds(self) -> Self:
+        if self.evaluate.metric == "coco" and self.evaluate.match_iou != Evaluate().match_iou:
+            raise ValueError("evaluate.match_iou has no effect with evaluate.metric=coco")
         return self
 
     @model_validator(mode="after")

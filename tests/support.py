@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import torch
@@ -87,7 +88,7 @@ def picture(width=100, height=80, seed=0):
 
 def voc_folder(folder, train=("a", "b"), test=("c",), xml=None):
     for id in (*train, *test):
-        write(folder / "JPEGImages" / f"{id}.jpg", picture())
+        write(folder / "JPEGImages" / f"{id}.jpg", picture(seed=zlib.crc32(id.encode())))
         write(folder / "Annotations" / f"{id}.xml", xml or voc_xml(voc_object()))
     for name, ids in (("trainval", train), ("test", test)):
         write(folder / "ImageSets" / "Main" / f"{name}.txt", "\n".join(ids))

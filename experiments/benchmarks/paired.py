@@ -7,8 +7,9 @@ import numpy as np
 from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Sample
 from ...pipeline.evaluation.intervals import interval, resamples
-from ...pipeline.evaluation.precision import average_precisions, class_mean
-from ...pipeline.evaluation.voc import GroundTruth, Matches
+from ...pipeline.evaluation.metrics import Scoring
+from ...pipeline.evaluation.precision import class_mean
+from ...pipeline.evaluation.voc import GroundTruth
 from ...stages.engine.run import Run
 from ...stages.results.reading import dataset_of, metric_of
 from .timing import Result
@@ -21,10 +22,9 @@ def compared(
     # The first column is the images as they are.
     draws = np.hstack([np.ones((len(samples), 1), np.int32), resamples(len(samples))])
     truth, maps = GroundTruth(samples, dataset_of(run).classes), []
-    for matches in (Matches(detections, truth) for detections in contenders):
-        outcomes = matches.outcomes(run.params.evaluate.match_iou)
-        aps = average_precisions(matches, outcomes, metric_of(run), None, draws)
-        maps.append(100 * class_mean(aps))
+    for detections in contenders:
+        scoring = Scoring(detections, truth, metric_of(run), run.params.evaluate.match_iou)
+        maps.append(100 * class_mean(scoring.by_class(draws)))
     ours, theirs = maps
     span = interval((ours - theirs)[1:]) or (np.nan, np.nan)
     note = "change {:+.2f}, 95% interval {:+.2f} to {:+.2f}".format(ours[0] - theirs[0], *span)

@@ -6,6 +6,7 @@ from ...pipeline.errors import RcnnError, listed
 from ...stages.engine.workspace import Workspace
 from .cache import cache
 from .classes import classes
+from .coco import coco
 from .cold import cold
 from .detector import detector
 from .features import features
@@ -23,7 +24,8 @@ from .trunk import trunk
 
 _USUAL = search, features, finetune, mining, scoring, classes, cache, startup
 BENCHMARKS: dict[str, Callable[[Workspace, int], Iterator[Result]]] = {
-    each.__name__: each for each in (*_USUAL, host, cold, detector, precision, trunk, step, rival)
+    each.__name__: each
+    for each in (*_USUAL, host, cold, coco, detector, precision, trunk, step, rival)
 }
 
 

@@ -1,6 +1,5 @@
 """The evaluation report: one page for one run or for many, and its tables."""
 
-import json
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,45 +16,13 @@ from ...stages.results.records import Section
 from ..assessment import ERROR_COUNTS, MATCH_IOUS, RECALLS, Assessment
 from ..comparison import Comparison
 from .charts import Chart, Series, bars, lines, shares
-from .pages import METRICS, render
+from .pages import render
 from .pictures import gallery, jpeg_uri
-from .tables import Table
+from .scores import coco_table, question, summary
 
 # These keep the page to a few megabytes however many runs and classes there are.
 _PICTURES_A_ROW = 4
 _CLASSES_WITH_PICTURES, _RUNS_WITH_PICTURES = 80, 12
-
-
-FILES = ("results.csv", "results.md", "results.tex", "results.json", "report.html")
-
-
-def summary(comparison: Comparison) -> dict[str, Any]:
-    """What `rcnn evaluate --json` prints."""
-    return {
-        "runs": [run.to_json(comparison.runs[0]) for run in comparison.runs],
-        "failures": comparison.failures,
-        "metric": comparison.metric,
-        "match_iou": comparison.match_iou,
-        "split": comparison.split,
-        "images": len(comparison.truth.samples),
-        "notes": comparison.notes,
-    }
-
-
-def score_table(comparison: Comparison) -> Table:
-    rows = [
-        [run["name"], run["map"], *(run["map_interval"] or (None, None)), *run["ap"].values()]
-        for run in summary(comparison)["runs"]
-    ]
-    header = ["run", "mAP", "95% from", "95% to", *comparison.truth.classes]
-    return Table(header, rows, " ".join([_question(comparison), *comparison.notes]))
-
-
-def comparison_files(comparison: Comparison) -> dict[str, str]:
-    return score_table(comparison).files("results") | {
-        "results.json": json.dumps(summary(comparison), indent=1, ensure_ascii=False),
-        "report.html": comparison_page(comparison),
-    }
 
 
 def comparison_page(comparison: Comparison, sections: Sequence[Section] = ()) -> str:
@@ -73,10 +40,11 @@ def comparison_page(comparison: Comparison, sections: Sequence[Section] = ()) ->
     return render(
         "comparison.html",
         comparison=comparison,
-        question=_question(comparison),
+        question=question(comparison),
         resamples=RESAMPLES,
         runs=summary(comparison)["runs"],
         classes=classes,
+        coco=(table := coco_table(comparison)) and table.texts(),
         curves=curves,
         overview=overview,
         errors=errors,
@@ -91,16 +59,14 @@ def comparison_page(comparison: Comparison, sections: Sequence[Section] = ()) ->
     )
 
 
-def _question(comparison: Comparison) -> str:
-    return (
-        f"{METRICS[comparison.metric]} at IoU "
-        f"{comparison.match_iou:g} on {len(comparison.truth.samples)} images of {comparison.split}."
-    )
-
-
 def _curves(title: str, runs: list[Assessment], label: int | None) -> Chart:
     series = [
-        Series(run.name, i, RECALLS, class_mean(run.curves) if label is None else run.curves[label])
+        Series(
+            run.name,
+            i,
+            RECALLS,
+            class_mean(run.diagnosis.curves) if label is None else run.diagnosis.curves[label],
+        )
         for i, run in enumerate(runs)
     ]
     return lines(title, series, "recall", "precision", xlim=(0, 1), ylim=(0, 1.02))
@@ -108,23 +74,25 @@ def _curves(title: str, runs: list[Assessment], label: int | None) -> Chart:
 
 def _overview(runs: list[Assessment]) -> Iterator[Chart]:
     series = [
-        Series(run.name, index, MATCH_IOUS, 100 * np.array(run.map_by_iou))
+        Series(run.name, index, MATCH_IOUS, 100 * np.array(run.diagnosis.map_by_iou))
         for index, run in enumerate(runs)
     ]
     yield lines("mAP by matching threshold", series, "IoU", "mAP (%)", ylim=(0, None))
-    by_size = {run.name: 100 * run.map_by_size for run in runs}
-    is_absent = np.isnan(runs[0].map_by_size)
+    by_size = {run.name: 100 * run.diagnosis.map_by_size for run in runs}
+    is_absent = np.isnan(runs[0].diagnosis.map_by_size)
     sizes = [size + "\n(no objects)" * bool(absent) for size, absent in zip(SIZES, is_absent)]
     yield bars("mAP by object size", sizes, by_size, "mAP (%)")
 
 
 def _errors(runs: list[Assessment]) -> Iterator[Chart]:
-    costs = {run.name: 100 * run.error_costs for run in runs}
+    costs = {run.name: 100 * run.diagnosis.error_costs for run in runs}
     yield bars("What each kind costs", ERRORS, costs, "mAP gained without it (points)")
     for run in runs:
-        per_class = np.bincount(run.matches.ranked.labels[run.kinds >= 0], minlength=1).max()
+        per_class = np.bincount(
+            run.diagnosis.matches.ranked.labels[run.diagnosis.kinds >= 0], minlength=1
+        ).max()
         shown = slice(max(2, np.searchsorted(ERROR_COUNTS, per_class) + 1))
-        kinds: dict[str, Any] = dict(zip(ERRORS, 100 * run.error_shares[:, shown]))
+        kinds: dict[str, Any] = dict(zip(ERRORS, 100 * run.diagnosis.error_shares[:, shown]))
         yield shares(run.name, ERROR_COUNTS[shown], kinds, "top false positives of each class")
 
 
@@ -181,5 +149,5 @@ def _galleries(comparison: Comparison) -> list[dict[str, Any]]:
     return [
         {"run": run.name, "label": "all" if label is None else label, "rows": rows}
         for run, label, count in wanted
-        if any((rows := gallery(run, folder, label, count)).values())
+        if any((rows := gallery(run.diagnosis, folder, label, count)).values())
     ]

@@ -12,7 +12,8 @@ from ..lineage import Lineage
 from ..paper import LINEAGE
 from ..provenance import provenance
 from .charts import Chart, Series, lines
-from .pages import METRICS, render
+from .pages import render
+from .scores import METRICS
 from .tables import Cell, Table
 
 

@@ -7,8 +7,6 @@ from ...stages.engine.durations import duration
 from . import templates
 from .tables import percent, span
 
-METRICS = {"11point": "11-point AP", "area": "Area AP"}
-
 
 def render(template: str, **values: object) -> str:
     environment = Environment(

@@ -13,7 +13,7 @@ from ...pipeline.drawing import Mark, draw_marks, jpeg_bytes
 from ...pipeline.errors import RcnnError
 from ...pipeline.evaluation.errors import ERRORS
 from ...pipeline.evaluation.voc import Outcome
-from ..assessment import Assessment
+from ..assessment import Diagnosis
 
 _THUMBNAIL = (260, 195)
 _HIT, _FALSE, _MISSED, _TRUTH = "#00876c", "#c62828", "#b26a00", "#ffffff"
@@ -31,7 +31,7 @@ def jpeg_uri(picture: Image.Image) -> str:
 
 
 def gallery(
-    run: Assessment, folder: Path, label: int | None, count: int
+    run: Diagnosis, folder: Path, label: int | None, count: int
 ) -> dict[str, list[Picture]]:
     """Up to `count` pictures under each heading, of one class or of all."""
     truth, ranked, matches = run.matches.truth, run.matches.ranked, run.matches

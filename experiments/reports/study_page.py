@@ -15,7 +15,8 @@ from ..ablation import SPLITS, Point, Score, Study
 from ..paper import CHANGES, FINDINGS
 from ..provenance import provenance
 from .charts import Chart, Series, lines
-from .pages import METRICS, render
+from .pages import render
+from .scores import METRICS
 
 
 def describe(changes: dict[str, Any]) -> str:

@@ -37,6 +37,13 @@ def paired_iou(a: np.ndarray, b: np.ndarray, *, of_first: bool = False) -> np.nd
 
 def iou(a: ArrayLike, b: ArrayLike, *, of_first: bool = False) -> np.ndarray:
     """The len(a) x len(b) matrix of `paired_iou`."""
-    a, b = as_boxes(a), as_boxes(b)
-    pairs = np.repeat(a, len(b), axis=0), np.tile(b, (len(a), 1))
-    return paired_iou(*pairs, of_first=of_first).reshape(len(a), len(b))
+    return _all_overlaps(as_boxes(a), as_boxes(b), of_first)
+
+
+@compiled()
+def _all_overlaps(a: np.ndarray, b: np.ndarray, of_first: bool) -> np.ndarray:
+    result = np.empty((len(a), len(b)))
+    for i in range(len(a)):
+        for j in range(len(b)):
+            result[i, j] = overlap(a, i, b, j, of_first)
+    return result

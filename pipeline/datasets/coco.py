@@ -1,92 +1,114 @@
 """COCO's JSON annotations."""
 
 import json
-import re
-from collections import defaultdict
-from pathlib import Path, PureWindowsPath
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from contextlib import nullcontext, suppress
+from os.path import splitext
+from pathlib import Path
 from typing import Any
 
 from ..errors import RcnnError, listed, raise_all
 from .annotation import Annotation, Object
 from .dataset import Metric
-from .files import IMAGE_SUFFIXES, composed
-from .text import number, read_bytes
+from .files import IMAGE_SUFFIXES, composed, with_suffix
+from .names import split_in
+from .pairing import folders_of
+from .source import Numbering
+from .text import number, read_json_bytes, whole_number
 
 _SIDES = ("width", "height")
-_SPLIT = re.compile(r"(?<![a-z])(trainval|train|validation|valid|val|test)(?![a-z])")
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_bytes(path))
-    except (ValueError, RecursionError) as error:
-        raise RcnnError(f"{path}: malformed JSON: {error}") from None
+def coco_files(files: list[Path]) -> list[Path]:
+    """The JSON files that are annotations. COCO's own root also has captions and keypoints."""
+    documents = with_suffix(files, ".json")
+    instances = [file for file in documents if file.name.lower().startswith("instances_")]
+    return instances or [file for file in documents if has_keys(file, "images", "categories")]
 
 
-def read_box(bbox: Any) -> tuple[float, float, float, float]:
-    """COCO's (x, y, width, height) is zero-based and continuous, like our corners."""
-    if not isinstance(bbox, list) or len(bbox) != 4:
-        raise ValueError(f"its bbox is {bbox!r}, not [x, y, width, height]")
-    x, y, width, height = (number(value, "a value of its bbox") for value in bbox)
-    if width < 0 or height < 0:
-        raise ValueError(f"its bbox {bbox} has a negative size")
-    return x, y, x + width, y + height
+def has_keys(file: Path, *keys: str) -> bool:
+    content = read_json_bytes(file)
+    return all(f'"{key}"'.encode() in content for key in keys)
+
+
+def as_key(id: object) -> int | str:
+    """An id as a number, where it was written as 7, 7.0 or "7"."""
+    found = whole_number(id)
+    return str(id) if found is None or (isinstance(id, str) and id != str(found)) else found
 
 
 class CocoSource:
     """Each JSON file is a split. An image's id is its file's stem, or its path if need be."""
 
+    is_coco = True
+
     def __init__(self, folder: Path, files: list[Path], documents: list[Path]) -> None:
         self.folder = folder
         self.metric: Metric = "11point"
         self.declared_classes: list[str] = []
-        # COCO's numbers for each split that was read, which result files refer to.
-        self.image_ids: dict[str, dict[str, str]] = {}
-        self.categories: dict[str, dict[str, str]] = {}
+        self.notes: list[str] = []
+        self._numberings: dict[Path, Numbering] = {}  # of the files that have been read
         self._annotations: dict[str, Annotation] = {}
         self._unlabelled: set[str] = set()
-        images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+        images = with_suffix(files, *IMAGE_SUFFIXES)
         self._image_count = len(images)
-        self._by_ending = defaultdict(list)  # by the last parts of a path, however many
+        self._by_name = defaultdict(list)
         for file in images:
-            parts = tuple(map(composed, file.parts))
-            for start in range(len(folder.parts) - 1, len(parts)):
-                self._by_ending[parts[start:]].append(file)
-
-        instances = [file for file in documents if file.name.lower().startswith("instances_")]
+            self._by_name[composed(file.name)].append(file)
         self._documents = defaultdict(list)
-        for file in instances or documents:
-            words = _SPLIT.findall(file.relative_to(folder).as_posix().lower())
-            self._documents[words[-1] if words else file.stem.lower()].append(file)
+        for file in documents:
+            own_name = file.stem.lower().removeprefix("instances_")
+            self._documents[self._split_of(file, file.stem) or own_name].append(file)
 
     def split_names(self) -> list[str]:
-        return list(self._documents)
+        return [name for name in self._documents if split_in((name,))]
+
+    def other_groups(self) -> list[str]:
+        return [name for name in self._documents if not split_in((name,))]
 
     def split(self, name: str) -> list[str]:
-        if name not in self.image_ids:
-            path, *others = self._documents[name]
-            if others:
-                raise self._ambiguous([path, *others])
+        path, *others = self._documents[name]
+        if others:
+            raise self._ambiguous([path, *others])
+        if path not in self._numberings:
             try:
-                self._read(path, name)
+                self._numberings[path] = self._read(path, name)
             except (KeyError, TypeError, AttributeError) as error:
                 fault = f"{error} is missing" if isinstance(error, KeyError) else error
                 raise RcnnError(f"{path}: not COCO annotations: {fault}") from None
-        return list(self.image_ids[name].values())
+        return list(self._numberings[path].images.values())
+
+    def ids(self) -> list[str]:
+        """Files that nothing else needs may be of any kind, or repeat the others."""
+        if len(self._documents) > 1 and not self._numberings:
+            raise self._ambiguous([file for files in self._documents.values() for file in files])
+        for name in self._documents:
+            with suppress(RcnnError) if self._numberings else nullcontext():
+                self.split(name)
+        return list(self._annotations)
 
     def labelled_ids(self) -> list[str]:
-        if len(self._documents) > 1:
-            raise self._ambiguous([file for files in self._documents.values() for file in files])
-        return sorted(self.split(self.split_names()[0]))
+        return sorted(filter(self.is_labelled, self.ids()))
 
     def unlabelled_count(self) -> int:
         return self._image_count - len(self._annotations)
 
     def is_labelled(self, id: str) -> bool:
-        return id not in self._unlabelled
+        return id in self._annotations and id not in self._unlabelled
+
+    def image(self, id: str) -> Path | None:
+        return self._annotations[id].image
 
     def annotation(self, id: str) -> Annotation:
         return self._annotations[id]
+
+    def numbering(self, ids: Collection[str]) -> Numbering:
+        wanted = set(ids)
+        return max(self._numberings.values(), key=lambda n: len(wanted & {*n.images.values()}))
+
+    def _split_of(self, file: Path, *more: str) -> str | None:
+        return split_in((*folders_of(self.folder, file), *more))
 
     def _ambiguous(self, files: list[Path]) -> RcnnError:
         return RcnnError(
@@ -94,62 +116,90 @@ class CocoSource:
             "instances_train.json and instances_val.json, or point to a single file"
         )
 
-    def _read(self, path: Path, split: str) -> None:
-        document = read_json(path)
-        names = {str(item["id"]): str(item["name"]) for item in document["categories"]}
-        self.categories[split] = names
-        self.declared_classes += names.values()
-
-        found, faults = {}, []
-        for image in document["images"]:
-            source = f"{path}, image {image['file_name']}"
+    def _read(self, path: Path, split: str) -> Numbering:
+        try:
+            document = json.loads(read_json_bytes(path))
+        except (ValueError, RecursionError) as error:
+            raise RcnnError(f"{path}: malformed JSON: {error}") from None
+        names = {as_key(item["id"]): str(item["name"]) for item in document["categories"]}
+        found, faults = self._images(document["images"], path, split), []
+        for index, item in enumerate(document.get("annotations") or [], start=1):
             try:
-                if str(image["id"]) in found:
+                _add_object(item, found, names)
+            except ValueError as error:
+                faults.append(f"{path}: annotation {item.get('id', index)}: {error}")
+        by_id: dict[str, Annotation] = {}
+        for each in found.values():
+            if (
+                twin := self._annotations.get(each.id) or by_id.setdefault(each.id, each)
+            ) is not each:
+                faults.append(f"{twin.source} and {each.source} share a name")
+        raise_all(faults)
+        self._annotations |= by_id
+        self.declared_classes += names.values()
+        if not document.get("annotations"):
+            self._unlabelled.update(by_id)
+        ordered = sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0]))
+        return Numbering({str(key): each.id for key, each in found.items()}, dict(ordered))
+
+    def _images(self, entries: list[Any], path: Path, split: str) -> dict[int | str, Annotation]:
+        found, faults = {}, []
+        paths = [composed(each["file_name"]).replace("\\", "/") for each in entries]
+        uses = Counter(each.rpartition("/")[2] for each in paths)
+        for image, listed_as in zip(entries, paths):
+            source, key = f"{path}, image {image['file_name']}", as_key(image["id"])
+            try:
+                if key in found:
                     raise ValueError(f"its id {image['id']} is used twice")
                 width, height = (round(number(image.get(side) or 0, side)) for side in _SIDES)
-                id, file = self._find_image(image["file_name"], path, split)
+                name, file = listed_as.rpartition("/")[2], self._file(listed_as, path, split)
             except ValueError as error:
                 faults.append(f"{source}: {error}")
                 continue
-            size = (width, height) if width and height else None
-            found[str(image["id"])] = Annotation(id, source, file, size, [])
+            if file and len(self._by_name[name]) > 1:
+                name = file.relative_to(self.folder).as_posix()
+            elif uses[name] > 1 and not file:
+                name = listed_as
+            size, id = (width, height) if width and height else None, splitext(name)[0]  # noqa: PTH122
+            found[key] = Annotation(id, source, file, size, [], number=key, areas=[])
         raise_all(faults)
+        return found
 
-        for index, item in enumerate(document.get("annotations") or [], start=1):
-            try:
-                for key, known in (("image_id", found), ("category_id", names)):
-                    if str(item.get(key)) not in known:
-                        raise ValueError(f"its {key} {item.get(key)!r} is not declared")
-                x1, y1, x2, y2 = read_box(item.get("bbox"))
-                box = x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)
-                crowd = number(item.get("iscrowd") or 0, "iscrowd") != 0
-                found[str(item["image_id"])].objects.append(
-                    Object(names[str(item["category_id"])], box, crowd=crowd)
-                )
-            except ValueError as error:
-                faults.append(f"{path}: annotation {item.get('id', index)}: {error}")
-
-        for annotation in found.values():
-            if (twin := self._annotations.setdefault(annotation.id, annotation)) is not annotation:
-                faults.append(f"{twin.source} and {annotation.source} share a name")
-        raise_all(faults)
-        self.image_ids[split] = {key: annotation.id for key, annotation in found.items()}
-        if not document.get("annotations"):
-            self._unlabelled.update(self.image_ids[split].values())
-
-    def _find_image(self, file_name: str, document: Path, split: str) -> tuple[str, Path | None]:
-        """An image's id, and its file if that is there."""
-        listed_as = PureWindowsPath(composed(file_name))  # It splits at either slash.
-        namesakes = self._by_ending.get((listed_as.name,), [])
-        files = self._by_ending.get(listed_as.parts, namesakes)
+    def _file(self, listed_as: str, document: Path, split: str) -> Path | None:
+        files = self._by_name.get(listed_as.rpartition("/")[2], [])
         for fits in (
-            lambda file: file.parts[-len(listed_as.parts) :] == listed_as.parts,
-            lambda file: split in _SPLIT.findall(file.relative_to(self.folder).as_posix().lower()),
+            lambda file: f"/{composed(file.as_posix())}".endswith(f"/{listed_as}"),
+            lambda file: split in (self._split_of(file), file.parent.name.lower()),
             lambda file: file.is_relative_to(document.parent),
         ):
-            files = list(filter(fits, files)) or files
+            if len(files) > 1:
+                files = list(filter(fits, files)) or files
         if len(files) > 1:
             raise ValueError(f"it could be any of {listed([str(file) for file in files])}")
-        if len(namesakes) > 1:
-            return files[0].relative_to(self.folder).with_suffix("").as_posix(), files[0]
-        return listed_as.stem, files[0] if files else None
+        return files[0] if files else None
+
+
+def _add_object(
+    item: Any, images: dict[int | str, Annotation], names: dict[int | str, str]
+) -> None:
+    image, name = (
+        images.get(as_key(item.get("image_id"))),
+        names.get(as_key(item.get("category_id"))),
+    )
+    if image is None or name is None:
+        key = "category_id" if image else "image_id"
+        raise ValueError(f"its {key} {item.get(key)!r} is not declared")
+    if not isinstance(bbox := item.get("bbox"), list) or len(bbox) != 4:
+        raise ValueError(f"its bbox is {bbox!r}, not [x, y, width, height]")
+    # It is zero-based and continuous, like our corners.
+    x, y, width, height = [number(value, "a value of its bbox") for value in bbox]
+    if width < 0 or height < 0:
+        raise ValueError(f"its bbox {bbox} has a negative size")
+    if max(x, y, width, height) <= 1:
+        fault = "in fractions of the image; COCO's is in pixels" if any(bbox) else "all zeros"
+        raise ValueError(f"its bbox {bbox} is {fault}")
+    crowd = number(item.get("iscrowd") or 0, "iscrowd") != 0
+    image.objects.append(Object(name, (x, y, x + width, y + height), False, crowd))
+    assert image.areas is not None
+    is_stated = isinstance(area := item.get("area"), int | float) and area >= 0
+    image.areas.append(area if is_stated else width * height)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..images import read_image
 
-Metric = Literal["11point", "area"]
+Metric = Literal["11point", "area", "coco"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Sample:
     labels: np.ndarray
     difficult: np.ndarray
     crowd: np.ndarray
+    # Only scoring reads these. The first is its `image_id` in COCO's result files. The second has
+    # each object's corners and area as a COCO file states them, before any clipping.
+    number: int | str | None = field(default=None, compare=False)
+    as_stated: np.ndarray | None = field(default=None, compare=False)
 
     @property
     def gt_boxes(self) -> np.ndarray:
@@ -51,6 +55,8 @@ class Sample:
             "difficult": np.array(fields["difficult"], bool),
             "crowd": np.array(fields["crowd"], bool),
         }
+        if (stated := fields.get("as_stated")) is not None:
+            arrays["as_stated"] = np.array(stated, np.float64).reshape(-1, 5)
         return cls(**fields | arrays)
 
 
@@ -65,6 +71,8 @@ class Dataset:
     test_is_labelled: bool
     metric: Metric  # the one that this dataset's own evaluation uses
     notes: list[str]  # what reading it changed or assumed
+    is_coco: bool
+    class_numbers: list[int | str]  # each one's `category_id` in COCO's result files
 
     @cached_property
     def validation(self) -> list[Sample]:

@@ -3,19 +3,24 @@
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from ..errors import RcnnError, listed
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
+    *(".gif", ".avif", ".heic", ".heif"),
+)
+YAML_SUFFIXES = (".yaml", ".yml")
+_LABEL_SUFFIXES = (".xml", ".json", ".txt", ".names", ".labels", *YAML_SUFFIXES)
 MAX_FILE_BYTES = 1_000_000_000
 # Python marks each byte of a name that it cannot decode with a lone surrogate.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def dataset_folder(path: Path) -> Path:
-    """The folder that holds a dataset's images, given the dataset's own folder or a COCO file."""
+    """The folder that holds a dataset's images, given its folder or a file that describes it."""
     if path.is_file():
         return path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
     # The archives unpack to VOCdevkit/VOC2007, beside the devkit's own files.
@@ -31,10 +36,14 @@ def is_recent_voc(folder: Path) -> bool:
 
 def dataset_files(path: Path) -> list[str]:
     """Every file that reading the dataset at `path` may look at."""
-    files = list(visible_paths(dataset_folder(path), (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))
+    files = list(visible_paths(dataset_folder(path), (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES)))
     if garbled := [ascii(file) for file in files if _UNDECODED.search(file)]:
         raise RcnnError(f"{listed(garbled)}: the name is not UTF-8; rename the file")
     return files
+
+
+def with_suffix(files: Iterable[Path], *suffixes: str) -> list[Path]:
+    return [file for file in files if file.suffix.lower() in suffixes]
 
 
 def composed(name: str) -> str:

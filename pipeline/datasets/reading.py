@@ -1,42 +1,68 @@
-"""From a folder to a checked `Dataset`: the format, the splits and the classes."""
+"""From a folder to a checked `Dataset`: its format, its images and its classes."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import RcnnError, listed, raise_all
-from .annotation import Annotation, Checked, check, folded
-from .coco import CocoSource
-from .dataset import Dataset, seeded_choice
-from .files import dataset_files, dataset_folder
+from .annotation import Annotation, Checked, check, classes_of
+from .coco import CocoSource, coco_files, has_keys
+from .dataset import Dataset
+from .files import (
+    IMAGE_SUFFIXES,
+    YAML_SUFFIXES,
+    dataset_files,
+    dataset_folder,
+    visible_files,
+    with_suffix,
+)
+from .names import folded
+from .results import devkit_name
 from .source import Source
-from .voc import VocSource
+from .splits import Split, choose_splits, scored_split, subset, validation_ids
+from .voc import VocSource, root_tag, voc_files
+from .yolo import YoloSource, yolo_files
 
-_TEST_SHARE = 0.2
-_VALIDATION_SHARE = 1 / 3
-_VALIDATION_NAMES = ("val", "valid", "validation")
+_LONGEST_FILE_NAME = 255  # bytes
+_ADVICE = "export the labels as PASCAL VOC, COCO or YOLO"
 
 Watch = Callable[[list[Annotation]], Iterable[Annotation]]
 
 
-class Split(NamedTuple):
-    name: str
-    ids: list[str]
-
-
 def open_source(path: Path) -> Source:
-    """The dataset in a folder, or described by a COCO file."""
+    """The dataset in a folder, or described by a COCO file or by YOLO's YAML file."""
     if not path.exists():
         raise RcnnError(f"{path}: there is no such dataset")
     folder, files = dataset_folder(path), list(map(Path, dataset_files(path)))
-    if path.is_file():
+    if path.is_file() and path.suffix.lower() not in YAML_SUFFIXES:
+        _refuse_other_formats([path])
         return CocoSource(folder, files, [path])
-    if any(file.suffix.lower() == ".xml" for file in files):
-        return VocSource(folder, files)
-    if documents := [file for file in files if file.suffix.lower() == ".json"]:
-        return CocoSource(folder, files, documents)
-    raise RcnnError(f"{path}: holds neither VOC annotations (.xml) nor COCO ones (.json)")
+    xml = [] if path.is_file() else voc_files(files)
+    # A few files in VOC's format are strays, if another format describes the images.
+    if not xml or 2 * len(xml) <= len(with_suffix(files, *IMAGE_SUFFIXES)):
+        if path.is_dir() and (documents := coco_files(files)):
+            return CocoSource(folder, files, documents)
+        if len(texts := yolo_files(files)) > len(xml):
+            return YoloSource(folder, files, texts, path)
+    if xml:
+        return VocSource(folder, files, xml)
+    _refuse_other_formats([*files, *visible_files(folder, [".csv"])])
+    raise RcnnError(
+        f"{path}: holds no annotations of VOC (.xml) or COCO (.json), and no images with YOLO's "
+        "(.txt, in UTF-8)"
+    )
+
+
+def _refuse_other_formats(files: list[Path]) -> None:
+    for file in files:
+        suffix = file.suffix.lower()
+        for name, fits in (
+            ("CVAT's XML", suffix == ".xml" and root_tag(file) == "annotations"),
+            ("LabelMe's JSON", suffix == ".json" and has_keys(file, "shapes", "imagePath")),
+            ("CSV", suffix == ".csv"),
+        ):
+            if fits:
+                raise RcnnError(f"{file}: {name} is not read; {_ADVICE}")
 
 
 def read_dataset(
@@ -47,91 +73,38 @@ def read_dataset(
     max_train_images: int | None = None,
     max_test_images: int | None = None,
     watch: Watch = iter,
-    need_images: bool = True,
 ) -> Dataset:
     """Read and check all that training and testing will touch. Every fault is in one error."""
     notes: list[str] = []
-    train, test = _choose_splits(source, train_split, test_split, notes)
-    if both := sorted(set(train.ids) & set(test.ids)):
-        raise RcnnError(
-            f"{listed(both)}: in both {train.name} and {test.name}, which would inflate the score"
-        )
-    train, test = _subset(train, max_train_images, notes), _subset(test, max_test_images, notes)
-    return _assemble(source, train, test, notes, watch, need_images=need_images)
+    train, test = choose_splits(source, train_split, test_split, notes)
+    train, test = subset(train, max_train_images, notes), subset(test, max_test_images, notes)
+    dataset = _assemble(source, train, test, notes, watch, need_images=True)
+    for name in dataset.classes:
+        if len(devkit_name(max(test.name, "val", key=len), name).encode()) > _LONGEST_FILE_NAME:
+            raise RcnnError(f"the class {name} is too long for the name of its results file")
+    if broken := [repr(id) for id in (*train.ids, *test.ids) if len(id.splitlines()) > 1]:
+        raise RcnnError(f"{listed(broken)}: a results file cannot hold a name with a line break")
+    return dataset
 
 
-def read_truth(source: Source, split: str | None = None) -> Dataset:
-    """Only a test split's annotations, which is enough to score with. Images may be absent."""
+def read_truth(source: Source, split: str | None = None, ids: Sequence[str] = ()) -> Dataset:
+    """Only the annotations to score with: those of a split, or of `ids` under its name.
+
+    Images may be absent.
+    """
     notes: list[str] = []
-    names = source.split_names()
-    if split := split or _test_name(source, None):
-        test = _named(source, split)
-    elif isinstance(source, CocoSource) and len(names) == 1:
-        test = _named(source, names[0])
+    if split and ids:
+        names = [*source.split_names(), *source.other_groups()]
+        for name in sorted(names, key=lambda name: name != split):
+            if set(source.split(name)).issuperset(ids):
+                break
+        else:
+            if absent := sorted(set(ids).difference(source.ids())):
+                raise RcnnError(f"{source.folder}: lacks the run's images {listed(absent, 3)}")
+        test = Split(split, list(ids))
     else:
-        test = _choose_splits(source, None, None, notes)[1]
+        test = scored_split(source, split, notes)
     return _assemble(source, Split("", []), test, notes, iter, need_images=False)
-
-
-def all_classes(source: Source) -> list[str]:
-    """The classes of every annotation, whichever split it is in."""
-    return _classes([source.annotation(id) for id in source.labelled_ids()], [])
-
-
-def _named(source: Source, name: str) -> Split:
-    if name.lower() not in (names := source.split_names()):
-        raise RcnnError(f"{source.folder}: has no split {name!r}, only: {listed(names) or 'none'}")
-    if not (ids := source.split(name.lower())):
-        raise RcnnError(f"{source.folder}: the split {name!r} is empty")
-    return Split(name.lower(), ids)
-
-
-def _test_name(source: Source, train: str | None) -> str | None:
-    """The first of test and val that there is, and that training leaves free."""
-    wanted = ("test",) if train == "trainval" else ("test", *_VALIDATION_NAMES)
-    names = [name for name in wanted if name in source.split_names() and name != train]
-    # COCO keeps its test labels to itself, and everyone scores on val.
-    if isinstance(source, CocoSource) and len(names) > 1:
-        names.sort(key=lambda name: not any(map(source.is_labelled, source.split(name))))
-    return names[0] if names else None
-
-
-def _choose_splits(
-    source: Source, train: str | None, test: str | None, notes: list[str]
-) -> tuple[Split, Split]:
-    names = source.split_names()
-    is_one_file = isinstance(source, CocoSource) and len(names) == 1
-    if not test and not is_one_file and (test := _test_name(source, train)) not in ("test", None):
-        notes.append(f"There is no labelled test split, so {test} serves as one.")
-    if not train:
-        wanted = ("train",) if test in _VALIDATION_NAMES else ("trainval", "train")
-        train = next((name for name in wanted if name in names), None)
-        if train == "train" and test == "test" and (val := _validation_name(source)):
-            both = [*_named(source, train).ids, *source.split(val)]
-            return Split("trainval", list(dict.fromkeys(both))), _named(source, test)
-
-    if train and test:
-        return _named(source, train), _named(source, test)
-    pool = _named(source, train).ids if train else source.labelled_ids()
-    if not train and (count := source.unlabelled_count()) > 0:
-        notes.append(f"Images left out for having no annotation: {count}.")
-    if test:
-        held_out = _named(source, test)
-    else:
-        count = max(1, round(len(pool) * _TEST_SHARE))
-        held_out = Split("test", seeded_choice(pool, count, "test"))
-        notes.append(f"There is no test split: a seeded draw holds out {count} of the images.")
-    taken = set(held_out.ids)
-    if not (rest := [id for id in pool if id not in taken]):
-        raise RcnnError(f"{source.folder}: no labelled image is left to train on")
-    return Split("train", rest), held_out
-
-
-def _subset(split: Split, most: int | None, notes: list[str]) -> Split:
-    if most is None or most >= len(split.ids):
-        return split
-    notes.append(f"A seeded subset of {split.name}: {most} of its {len(split.ids)} images.")
-    return Split(split.name, seeded_choice(split.ids, most, "subset"))
 
 
 def _assemble(
@@ -153,7 +126,7 @@ def _assemble(
             except RcnnError as error:
                 faults.append(str(error))
 
-    classes = _classes(annotations, source.declared_classes)
+    classes = classes_of(annotations, source.declared_classes)
     labels = {folded(name): index for index, name in enumerate(classes)}
     checked: dict[str, Checked] = {}
     for annotation in watch(annotations):
@@ -163,42 +136,37 @@ def _assemble(
         except RcnnError as error:
             faults.append(str(error))
     raise_all(faults)
-
-    if clipped := sum(result.clipped for result in checked.values()):
-        notes.append(f"Boxes clipped to their image: {clipped}.")
-    if assumed := [id for id, result in checked.items() if result.turn_assumed]:
-        notes.append(
-            f"Boxes are taken as drawn on the upright picture of {listed(assumed)}: EXIF turns "
-            "them, and their annotations fit either way."
-        )
     return Dataset(
         classes,
         [checked[id].sample for id in train.ids],
         [checked[id].sample for id in test.ids],
-        _validation_ids(source, train),
+        validation_ids(source, train),
         train.name,
         test.name,
         test_is_labelled,
         source.metric,
-        notes,
+        [*notes, *_remarks(checked)],
+        source.is_coco,
+        _class_numbers(source, classes, test),
     )
 
 
-def _classes(annotations: list[Annotation], declared: list[str]) -> list[str]:
-    """Each class once, in its most common spelling, in alphabetical order."""
-    uses = Counter(item.name.strip() for each in annotations for item in each.objects)
-    uses.update(name.strip() for name in declared)
-    spellings = {folded(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-    return [spellings[key] for key in sorted(spellings)]
+def _remarks(checked: dict[str, Checked]) -> Iterator[str]:
+    if clipped := sum(result.clipped for result in checked.values()):
+        yield f"Boxes clipped to their image: {clipped}."
+    if assumed := [id for id, result in checked.items() if result.turn_assumed]:
+        yield (
+            f"Boxes are taken as drawn on the upright picture of {listed(assumed)}: EXIF turns "
+            "them, and their annotations fit either way."
+        )
+    if short := [result.sample.file for result in checked.values() if result.is_short]:
+        yield f"Read, though the last few bytes are missing: {listed(short)}."
 
 
-def _validation_name(source: Source) -> str | None:
-    return next((name for name in _VALIDATION_NAMES if name in source.split_names()), None)
-
-
-def _validation_ids(source: Source, train: Split) -> list[str]:
-    if train.name == "trainval" and (name := _validation_name(source)):
-        given = set(source.split(name))
-        if 0 < len(ids := [id for id in train.ids if id in given]) < len(train.ids):
-            return ids
-    return seeded_choice(train.ids, round(len(train.ids) * _VALIDATION_SHARE), "validation")
+def _class_numbers(source: Source, classes: list[str], test: Split) -> list[int | str]:
+    """The dataset's own, where it declares its classes."""
+    declared = source.numbering(test.ids).classes if source.declared_classes else {}
+    numbers = {folded(name): number for number, name in declared.items()}
+    first = 1 + max((each for each in declared if isinstance(each, int)), default=0)
+    unused = count(first)
+    return [numbers[key] if (key := folded(name)) in numbers else next(unused) for name in classes]

@@ -1,99 +1,49 @@
 """PASCAL VOC folders, and the looser ones that labelImg and its kin leave."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from lxml import etree  # type: ignore[attr-defined]
 
-from ..errors import RcnnError, listed, raise_all
+from ..errors import RcnnError, raise_all
 from .annotation import Annotation, Object
 from .dataset import Metric
-from .files import IMAGE_SUFFIXES, composed, is_recent_voc
-from .text import number, read_bytes, read_text
+from .files import IMAGE_SUFFIXES, is_recent_voc, with_suffix
+from .paired_source import PairedSource
+from .pairing import by_stem
+from .text import number, read_bytes
 
 MAX_XML_BYTES = 20_000_000
 MAX_XML_DEPTH = 256  # libxml2's own limit, which we leave on
 
-_SPLITS = ("trainval", "train", "val", "valid", "validation", "test")
-_IMAGE_FOLDERS = ("jpegimages", "images")
 _FLAGS = {"": False, "unspecified": False, "false": False, "no": False, "true": True, "yes": True}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_FIRST_TAG = re.compile(rb"<(?:[\w.-]+:)?([a-z][\w.-]*)")
 
 
-class VocSource:
-    """Images and XML files are paired by stem, wherever they lie below the folder."""
-
-    def __init__(self, folder: Path, files: list[Path]) -> None:
-        self.folder = folder
-        self.declared_classes: list[str] = []
+class VocSource(PairedSource):
+    def __init__(self, folder: Path, files: list[Path], labels: list[Path]) -> None:
+        super().__init__(folder, files, labels)
         self.metric: Metric = "area" if is_recent_voc(folder) else "11point"
-        self._xml = _by_stem(file for file in files if file.suffix.lower() == ".xml")
-        # Segmentation masks have their images' names.
-        self._images = {
-            id: [file for file in found if file.parent.name.lower() in _IMAGE_FOLDERS] or found
-            for id, found in _by_stem(
-                f for f in files if f.suffix.lower() in IMAGE_SUFFIXES
-            ).items()
-        }
-        self._lists = self._find_lists([file for file in files if file.suffix.lower() == ".txt"])
-        self._split_folders = {} if self._lists else self._find_split_folders()
 
-    def _find_lists(self, texts: list[Path]) -> dict[str, Path]:
-        # VOC repeats the names under ImageSets/Layout and ImageSets/Segmentation.
-        main = [file for file in texts if file.parent.name.lower() == "main"]
-        loose = [file for file in texts if file.stem.lower() in _SPLITS]
-        lists = _by_stem(main or loose)
-        return {name.lower(): self._only(files) for name, files in lists.items()}
+    def read(self, file: Path, id: str, image: Path | None) -> Annotation:
+        return read_xml(file, id, image)
 
-    def _find_split_folders(self) -> dict[str, list[str]]:
-        """Exports often split by folder: train/a.xml, or annotations/train/a.xml."""
-        splits = defaultdict(list)
-        for id, files in self._xml.items():
-            parts = [part.lower() for part in files[0].relative_to(self.folder).parts[:-1]]
-            splits[next((part for part in parts if part in _SPLITS), None)].append(id)
-        return {} if None in splits else splits
 
-    def split_names(self) -> list[str]:
-        return list(self._lists or self._split_folders)
+def voc_files(files: list[Path]) -> list[Path]:
+    """The XML files that are annotations, or that are meant as such and will be found faulty."""
+    xml, pictured = with_suffix(files, ".xml"), by_stem(with_suffix(files, *IMAGE_SUFFIXES))
+    if not any(root_tag(file) in ("annotation", None) for file in xml):
+        return []
+    return [f for f in xml if f.stem in pictured or root_tag(f) in ("annotation", None)]
 
-    def split(self, name: str) -> list[str]:
-        if not self._lists:
-            return self._split_folders[name]
-        lines = (line.strip() for line in read_text(self._lists[name]).splitlines())
-        return list(dict.fromkeys(self._id(line) for line in lines if line))
 
-    def _id(self, line: str) -> str:
-        """Lists hold ids, file names or whole paths."""
-        name = composed(re.split(r"[/\\]", line)[-1])
-        stem, _, suffix = name.rpartition(".")
-        is_stem = name in self._xml or name in self._images
-        return stem if not is_stem and f".{suffix.lower()}" in (*IMAGE_SUFFIXES, ".xml") else name
-
-    def labelled_ids(self) -> list[str]:
-        return sorted(self._xml)
-
-    def unlabelled_count(self) -> int:
-        return len(self._images.keys() - self._xml.keys())
-
-    def is_labelled(self, id: str) -> bool:
-        return id in self._xml
-
-    def annotation(self, id: str) -> Annotation:
-        image = self._only(self._images[id]) if id in self._images else None
-        if id not in self._xml:
-            return Annotation(id, id, image, None, [])
-        return read_xml(self._only(self._xml[id]), id, image)
-
-    def _only(self, files: list[Path]) -> Path:
-        if len(files) > 1:
-            raise RcnnError(
-                f"{listed([str(file) for file in files])} share a name; rename or remove all but "
-                "one, or point to the folder of a single dataset"
-            )
-        return files[0]
+def root_tag(file: Path) -> str | None:
+    with file.open("rb") as opened:
+        start = re.sub(rb"(?s)<!--.*?(-->|$)", b"", opened.read(4096).replace(b"\0", b"").lower())
+    return match[1].decode() if (match := _FIRST_TAG.search(start)) else None
 
 
 def read_xml(path: Path, id: str, image: Path | None) -> Annotation:
@@ -169,10 +119,3 @@ def _children(element: Any) -> dict[str, Any]:
 
 def _text(element: Any) -> str:
     return "" if element is None else (element.text or "").strip()
-
-
-def _by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
-    found = defaultdict(list)
-    for file in files:
-        found[composed(file.stem)].append(file)
-    return dict(found)

@@ -3,15 +3,17 @@
 import numpy as np
 
 from ..boxes.geometry import area
-from ..boxes.overlap import paired_iou
-from ..datasets.annotation import folded
+from ..boxes.overlap import overlap
 from ..datasets.dataset import Metric
+from ..datasets.names import folded
+from ..hardware.compiling import compiled
 from .precision import average_precisions, class_mean
-from .voc import Matches, Outcome
+from .voc import Matches, Outcome, paired_fields
 
 ERRORS = ("Loc", "Sim", "Oth", "BG")
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's areas
 
+_BACKGROUND = ERRORS.index("BG")
 _TOUCHING = 0.1
 _SIMILAR = (
     {"bird", "cat", "cow", "dog", "horse", "sheep", "person"},
@@ -28,19 +30,30 @@ def error_kinds(matches: Matches, outcomes: np.ndarray) -> np.ndarray:
     members = members.reshape(len(names), len(_SIMILAR))
     ranked, truth = matches.ranked, matches.truth
 
-    # Every detection is paired with every object of its image.
-    counts = truth.counts[ranked.images]
-    detections = np.repeat(np.arange(len(ranked)), counts)
-    shifts = truth.starts[ranked.images] - (np.cumsum(counts) - counts)
-    objects = np.arange(len(detections)) + shifts[detections]
-    touching = paired_iou(ranked.boxes[detections], truth.boxes[objects]) >= _TOUCHING
-    detections, objects = detections[touching], objects[touching]
+    kinds_by_classes = np.where(members @ members.T, 1, 2).astype(np.int8)
+    np.fill_diagonal(kinds_by_classes, 0)
+    kinds = _first_kinds(*paired_fields(ranked, truth), truth.labels, kinds_by_classes)
+    kinds[outcomes != Outcome.FALSE] = -1
+    return kinds
 
-    mine, theirs = ranked.labels[detections], truth.labels[objects]
-    reasons = np.select([mine == theirs, (members @ members.T)[mine, theirs]], [0, 1], 2)
-    kinds = np.full(len(ranked), ERRORS.index("BG"))
-    np.minimum.at(kinds, detections, reasons)
-    return np.where(outcomes == Outcome.FALSE, kinds, -1)
+
+@compiled()
+def _first_kinds(
+    boxes: np.ndarray,
+    labels: np.ndarray,
+    images: np.ndarray,
+    objects: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    object_labels: np.ndarray,
+    kinds_by_classes: np.ndarray,
+) -> np.ndarray:
+    kinds = np.full(len(boxes), _BACKGROUND, np.int8)
+    for i, image in enumerate(images):
+        for j in range(starts[image], starts[image] + counts[image]):
+            if overlap(boxes, i, objects, j, False) >= _TOUCHING:
+                kinds[i] = min(kinds[i], kinds_by_classes[labels[i], object_labels[j]])
+    return kinds
 
 
 def error_costs(
@@ -51,7 +64,8 @@ def error_costs(
     def mean_ap(outcomes: np.ndarray) -> np.ndarray:
         return class_mean(average_precisions(matches, outcomes, metric))
 
-    without = [np.where(kinds == kind, Outcome.IGNORED, outcomes) for kind in range(len(ERRORS))]
+    ignored = np.int8(Outcome.IGNORED)
+    without = (np.where(kinds == kind, ignored, outcomes) for kind in range(len(ERRORS)))
     return np.array([mean_ap(each) for each in without]) - mean_ap(outcomes)
 
 
@@ -67,12 +81,9 @@ def error_shares(matches: Matches, kinds: np.ndarray, counts: np.ndarray) -> np.
 
 def mean_ap_by_size(matches: Matches, match_iou: float, metric: Metric) -> np.ndarray:
     """As in COCO, objects of other sizes are ignored, and so are false positives of other sizes."""
-    result = []
+    result, areas = [], (area(matches.truth.boxes), area(matches.ranked.boxes))
     for low, high in SIZES.values():
-        theirs, mine = (
-            (area(boxes) >= low) & (area(boxes) < high)
-            for boxes in (matches.truth.boxes, matches.ranked.boxes)
-        )
+        theirs, mine = ((each >= low) & (each < high) for each in areas)
         counted = matches.truth.counted & theirs
         outcomes = matches.outcomes(match_iou, counted)
         outcomes[(outcomes == Outcome.FALSE) & ~mine] = Outcome.IGNORED

@@ -8,11 +8,10 @@ _COVERAGE = (2.5, 97.5)
 
 def resamples(images: int) -> np.ndarray:
     """Images x resamples: how often each is drawn. The draw is fixed, so runs are paired."""
-    rng = np.random.default_rng(0)
-    counts = [
-        np.bincount(rng.integers(images, size=images), None, images) for _ in range(RESAMPLES)
-    ]
-    return np.ascontiguousarray(np.transpose(counts), np.int32)
+    rng, counts = np.random.default_rng(0), np.empty((RESAMPLES, images), np.uint8)
+    for own in counts:
+        own[:] = np.bincount(rng.integers(images, size=images), None, images)
+    return np.ascontiguousarray(counts.T)
 
 
 def interval(values: np.ndarray) -> tuple[float, float] | None:

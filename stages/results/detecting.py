@@ -8,7 +8,7 @@ from ...cache.code import Code, code_of
 from ...cache.store import Artefact
 from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Sample
-from ...pipeline.datasets.results import devkit_files
+from ...pipeline.datasets.results import coco_results, devkit_files
 from ...pipeline.detectors.candidates import DatasetCap, Found, Selection
 from ...pipeline.detectors.model import Model
 from ...pipeline.detectors.settings import Settings
@@ -75,6 +75,7 @@ def published(
     ids = [sample.id for sample in split.scored]
     files = devkit_files(read_detections(run), ids, classes, split.name)
     outputs: dict[str, str | bytes] = {f"detections/{name}": text for name, text in files.items()}
+    outputs["coco_results.json"] = coco_results(read_detections(run), split.scored, dataset_of(run))
 
     samples = split.training[:: -(-len(split.training) // _IMAGES_FOR_THE_THRESHOLD)]
     threshold = display_threshold(Matches(detect(samples), GroundTruth(samples, classes)))

@@ -9,7 +9,7 @@ import numpy as np
 from ...cache.image_file import ImageFile
 from ...cache.sharding import TYPICAL_PROPOSALS
 from ...cache.shards import unpack_boxes, unpack_features, unpack_maps
-from ...cache.store import Store
+from ...cache.store import Artefact, Store
 from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Dataset, Metric, Sample
 from ...pipeline.errors import RcnnError
@@ -34,8 +34,8 @@ def dataset_of(run: Run) -> Dataset:
     return run.remembered(key, lambda: Dataset.from_json(run.result(Prepared).dataset))
 
 
-def split_of(run: Run, dataset: Dataset | None = None) -> Split:
-    dataset = dataset or dataset_of(run)
+def split_of(run: Run) -> Split:
+    dataset = dataset_of(run)
     if run.params.evaluate.split == "test":
         return Split(dataset.test_split, dataset.train, dataset.test)
     if not dataset.validation:
@@ -44,9 +44,9 @@ def split_of(run: Run, dataset: Dataset | None = None) -> Split:
     return Split("val", [s for s in dataset.train if s.id not in scored], dataset.validation)
 
 
-def metric_of(run: Run, dataset: Dataset | None = None) -> Metric:
+def metric_of(run: Run) -> Metric:
     chosen = run.params.evaluate.metric
-    return (dataset or dataset_of(run)).metric if chosen == "auto" else chosen
+    return dataset_of(run).metric if chosen == "auto" else chosen
 
 
 def image_files(run: Run, samples: Iterable[Sample]) -> list[ImageFile]:
@@ -229,5 +229,8 @@ def read_detections(run: Run, kind: str = "regressed") -> Detections:
     """The scored images' detections: "regressed", or "plain" for the proposals' own boxes."""
     detected = run.result(Detected)
     key = detected.boxes, *detected.networks.values()
-    arrays = run.remembered(key, lambda: run.store.load(detected.boxes)).arrays
-    return Detections(*(arrays[f"{kind}.{field}"] for field in Detections.__dataclass_fields__))
+    return stored_detections(run.remembered(key, lambda: run.store.load(detected.boxes)), kind)
+
+
+def stored_detections(boxes: Artefact, kind: str = "regressed") -> Detections:
+    return Detections(*(boxes.arrays[f"{kind}.{name}"] for name in Detections.__dataclass_fields__))

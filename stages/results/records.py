@@ -113,6 +113,7 @@ class Scores(Record):
     ap: dict[str, float | None]
     ap_no_regression: dict[str, float | None]
     why_unscored: str  # for the classes whose AP is undefined
+    coco: dict[str, float | None] | None  # its twelve figures, for its metric or its datasets
     precision: list[float | None]
     proposals: ProposalScores | None  # A one-stage method has no regions.
 

@@ -26,6 +26,7 @@ def test_every_benchmark_runs_and_leaves_the_results_alone(
     quickest = [detection.fasterrcnn_mobilenet_v3_large_320_fpn]
     monkeypatch.setattr("rcnn.experiments.benchmarks.detector._BASELINES", quickest)
     monkeypatch.setattr("rcnn.experiments.benchmarks.cold._TURNS", 1)
+    monkeypatch.setattr("rcnn.experiments.benchmarks.coco._TURNS", 1)
     annotations = Path(tiny["data.path"], "Annotations")
     names = [name for name in BENCHMARKS if name not in OF_SUCCESSORS]
     printed = json.loads(rcnn("bench", *names, "--images", 2, "--json", "-C", copied).out)
@@ -37,6 +38,8 @@ def test_every_benchmark_runs_and_leaves_the_results_alone(
     assert float(rows["scoring"]["note"].split()[-1]) < 1e-12
     assert float(rows["mining"]["note"].split()[1].rstrip("%")) < 1
     assert rows["precision"]["ours"] == pytest.approx(rows["precision"]["theirs"], abs=5)
+    gaps = [row["note"].split()[-1] for row in printed["results"] if "from arrays" in row["work"]]
+    assert max(map(float, gaps)) < 1e-6
     [traffic] = (row["ours"] for row in printed["results"] if "the warp" in row["work"])
     assert 64**2 * 3 * 2 < traffic < 3e6
     assert outcome(copied) == outcome(finished)

@@ -1,6 +1,7 @@
 import struct
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 from rcnn.pipeline import RcnnError, images, read_image
@@ -85,3 +86,23 @@ def test_too_large_a_file_is_refused(tmp_path, monkeypatch):
 def test_an_ambiguous_array_is_refused(array):
     with pytest.raises(RcnnError, match="image array"):
         images.as_image(array)
+
+
+@pytest.mark.parametrize("suffix", ["jfif", "avif", "heic"])
+def test_the_formats_of_phones_and_browsers(tmp_path, suffix):
+    pillow_heif.register_heif_opener()
+    Image.new("RGB", (64, 48), (200, 30, 90)).save(file := tmp_path / f"a.{suffix}")
+    assert np.allclose(read_image(file), np.broadcast_to((200, 30, 90), (48, 64, 3)), atol=4)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_last_bytes_but_no_part_of_the_picture(tmp_path, progressive):
+    noise = np.random.default_rng(0).integers(256, size=(200, 300, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(file := tmp_path / "a.jpg", progressive=progressive)
+    content, whole = file.read_bytes(), read_image(file)
+    for missing in (2, 6, 40):
+        file.write_bytes(content[:-missing])
+        assert np.array_equal(read_image(file)[:180], whole[:180])
+    file.write_bytes(content[: len(content) * 9 // 10])
+    with pytest.raises(RcnnError, match=r"a\.jpg.*truncated"):
+        read_image(file)

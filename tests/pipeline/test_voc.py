@@ -172,7 +172,7 @@ def test_faults_in_split_lists(folder, content, message):
 )
 def test_loose_folders_get_a_seeded_split(tmp_path, images, labels):
     for index in range(10):
-        write(tmp_path / images / f"{index}.png", picture())
+        write(tmp_path / images / f"{index}.png", picture(seed=index))
         write(tmp_path / labels / f"{index}.xml", CLEAN)
     write(tmp_path / images / "unlabelled.png", picture())
     write(tmp_path / labels / "classes.txt", "cat")
@@ -193,6 +193,17 @@ def test_folders_named_after_splits_are_the_splits(tmp_path):
     write(tmp_path / "test/c.xml", CLEAN)
     dataset = read(tmp_path)
     assert ([each.id for each in dataset.train], dataset.validation_ids) == (["a", "b"], ["b"])
+
+
+def test_stray_xml_is_passed_over_and_odd_images_are_read_or_named(folder, monkeypatch):
+    write(folder / "Annotations/a.jpg.aux.xml", "<PAMDataset/>")
+    (folder / "JPEGImages/a.jpg").rename(folder / "JPEGImages/a.jfif")
+    write(short := folder / "JPEGImages/b.jpg", short.read_bytes()[:-6])
+    assert read(folder).notes == ["Read, though the last few bytes are missing: JPEGImages/b.jpg."]
+    monkeypatch.setattr("rcnn.pipeline.images.find_spec", lambda name: None)
+    write(short, b"\0\0\0\x18ftypheic\0\0\0\0mif1heic").rename(short.with_suffix(".HEIC"))
+    with pytest.raises(RcnnError, match=r"b\.HEIC: .*pip install pillow-heif"):
+        read(folder)
 
 
 def test_a_file_name_that_is_not_utf_8_is_named(folder):

@@ -71,6 +71,16 @@ def imported_inputs(scenes, folder):
     return files | {"proposals.method": "file", "proposals.layout": "half_open"}
 
 
+def yolo_data(scenes, folder):
+    dataset = read_dataset(open_source(scenes))
+    for sample in (*dataset.train, *dataset.test):
+        image = write(folder / sample.file, (scenes / sample.file).read_bytes())
+        low, high = np.hsplit(sample.boxes / ((sample.width, sample.height) * 2), 2)
+        rows = np.column_stack([sample.labels, (low + high) / 2, high - low])
+        np.savetxt(image.with_suffix(".txt"), rows, "%g")
+    return {"data.path": str(folder)}
+
+
 def random_network(name, folder):
     torch.manual_seed(0)
     tensors = torchvision.models.get_model(name).state_dict()
@@ -105,6 +115,7 @@ def baseline(tiny, finished, tmp_path_factory):
         "head": lambda: HEAD,
         "report": dict,
         "imported": lambda: imported_inputs(Path(tiny["data.path"]), root),
+        "yolo_data": lambda: yolo_data(Path(tiny["data.path"]), root / "labelled"),
         "alexnet": lambda: random_network("alexnet", root),
         "torchvision": lambda: random_network("shufflenet_v2_x0_5", root),
         **{method: lambda method=method: successor(method) for method in METHODS[1:]},

@@ -3,16 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rcnn.pipeline import RcnnError
-from rcnn.pipeline.datasets import results
 from rcnn.pipeline.datasets.reading import open_source, read_dataset, read_truth
-from support import box, detections, picture, write
+from support import box, picture, voc_object, voc_xml, write
 
 CATEGORIES = [{"id": 90, "name": "dog"}, {"id": 3, "name": "cat"}, {"id": 7, "name": "unused"}]
 
 
 def coco(folder, split, ids, annotations):
     for id in ids:
-        write(folder / f"{split}2017" / f"{id:04}.jpg", picture(100, 100))
+        write(
+            folder / f"{split}2017" / f"{id:04}.jpg", picture(100, 100, seed=id * 10 + len(split))
+        )
     images = [{"id": id, "file_name": f"{id:04}.jpg", "width": 100, "height": 100} for id in ids]
     content = {"images": images, "annotations": annotations, "categories": CATEGORIES}
     return write(folder / "annotations" / f"instances_{split}2017.json", content)
@@ -45,7 +46,7 @@ def test_coco_images_of_one_name_in_two_splits(tmp_path):
     assert (dataset.train[0].id, dataset.test[0].file) == ("train2017/0001", "val2017/0001.jpg")
 
 
-@given(boxes=st.lists(box, min_size=1, max_size=4))
+@given(boxes=st.lists(box.filter(lambda b: max(b) > 2), min_size=1, max_size=4))
 def test_a_single_coco_file_is_read_back_and_split(tmp_path_factory, boxes):
     sized = [(x1, y1, x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes]
     annotations = [labelled(image, bbox=each) for image in (1, 2) for each in sized]
@@ -62,6 +63,8 @@ def test_a_single_coco_file_is_read_back_and_split(tmp_path_factory, boxes):
         (labelled(1, 4), "category_id 4"),
         (labelled(1, bbox=(1, 2, 3)), "bbox"),
         (labelled(1, bbox=(9, 9, -3, 4)), "negative size"),
+        (labelled(1, bbox=(0.1, 0.15, 0.42, 0.47)), "fractions"),
+        (labelled(1, bbox=(0, 0, 0, 0)), "all zeros"),
     ],
 )
 def test_coco_faults_are_named(tmp_path, annotation, message):
@@ -70,58 +73,51 @@ def test_coco_faults_are_named(tmp_path, annotation, message):
         read_dataset(open_source(tmp_path))
 
 
-IDS, CLASSES = ["a", "my photo 1", "猫"], ["cat", "../x", "a_b%41"]
-scores = st.floats(-1e6, 1e6, width=32)
-
-
-@given(rows=st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2), scores, box)))
-def test_devkit_files_come_back_as_written(tmp_path_factory, rows):
-    folder, written = (
-        tmp_path_factory.mktemp("devkit"),
-        detections(*sorted(rows, key=lambda r: r[1])),
-    )
-    for name, text in results.devkit_files(written, IDS, CLASSES, "my_test").items():
-        assert write(folder / name, text).parent == folder
-    found = results.as_detections(results.read_devkit(folder, IDS, CLASSES, "my_test"), CLASSES)
-    found = found[np.argsort(found.labels, kind="stable")]
-    for name, expected in vars(written).items():
-        assert np.array_equal(np.float32(getattr(found, name)), np.float32(expected))
+def test_a_file_of_another_name_is_counted_or_asked_about(tmp_path):
+    coco(tmp_path, "train", [1, 2], [labelled(1)])
+    coco(tmp_path, "default", [3, 4], [labelled(3)])
+    with pytest.raises(RcnnError, match=r"set data\.test_split=default2017"):
+        read_dataset(open_source(tmp_path))
+    assert len(read_dataset(open_source(tmp_path), test_split="default2017").test) == 2
+    coco(tmp_path, "test", [15], [labelled(15)])
+    [note] = read_dataset(open_source(tmp_path)).notes
+    assert "2 (0003, 0004), among them all of default2017" in note
 
 
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("comp4_det_test_cat.txt", "\ufeffa 0.5 11 21 50 60\r\n\r\n"),
-        ("comp3_1f2e_det_test_Cat.TXT", "  a\t5e-1\t11.0\t2.1E+01\t50.\t60  \n"),
-        ("cat.txt", "a .5 11 21 50 60"),
+        ("0001.jpg.aux.xml", "<PAMDataset/>"),
+        ("dataset-metadata.json", {"title": "nuts"}),
+        ("empty.json", ""),
+        ("0001.xml", voc_xml(voc_object())),
+        ("README_test.txt", "0 is a cat"),
     ],
 )
-def test_result_files_as_people_save_them(tmp_path, name, content):
+def test_a_stray_file_changes_nothing(tmp_path, name, content):
+    coco(tmp_path, "all", [1, 2, 3], [labelled(1)]).rename(tmp_path / "labels.json")
+    expected = read_dataset(open_source(tmp_path)).to_json()
     write(tmp_path / name, content)
-    _, found, boxes = results.read_devkit(tmp_path, IDS, CLASSES, "test")["cat"]
-    assert (found.tolist(), boxes.tolist()) == ([0.5], [[10, 20, 50, 60]])
+    assert read_dataset(open_source(tmp_path)).to_json() == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_encodings_of_json(tmp_path, encoding):
+    file = coco(tmp_path, "val", [1], [labelled(1.0, "3")])
+    write(file, file.read_text().encode(encoding))
+    assert read_truth(open_source(tmp_path)).test[0].boxes.tolist() == [[1, 2, 4, 6]]
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("name", "content", "message"),
     [
-        ("b 0.5 1 1 9 9", "'b' is not in the split"),
-        ("a nan 1 1 9 9", "score is 'nan'"),
-        ("a 0,5 1 1 9 9", "with a point"),
-        ("a 0.5 1 1 9", "expected"),
-        ("a 0.5 30 30 9 9", "inverted"),
+        ("annotations.xml", "<annotations><image/></annotations>", "CVAT's XML"),
+        ("a.json", {"imagePath": "a.jpg", "shapes": []}, "LabelMe's JSON"),
+        ("labels.csv", "filename,class\n", "CSV"),
     ],
 )
-def test_a_bad_result_names_its_file_and_line(tmp_path, line, message):
-    write(tmp_path / "comp4_det_test_cat.txt", f"a 1 1 1 9 9\n\n{line}\n")
-    with pytest.raises(RcnnError, match=rf"cat\.txt, line 3: .*{message}"):
-        results.read_devkit(tmp_path, IDS, CLASSES, "test")
-
-
-@given(rows=st.lists(st.tuples(scores, box)))
-def test_coco_results_come_back_as_written(tmp_path_factory, rows):
-    content = [labelled(7, 3, (x, y, u - x, v - y), score=score) for score, (x, y, u, v) in rows]
-    file = write(tmp_path_factory.mktemp("results") / "found.json", content)
-    images, found, boxes = results.read_coco_results(file, {"7": 2}, {"3": "cat"})["cat"]
-    assert list(zip(found, map(tuple, boxes))) == rows
-    assert (images == 2).all()
+def test_other_formats_are_refused_by_name(tmp_path, name, content, message):
+    write(tmp_path / "a.jpg", picture())
+    for path in (write(tmp_path / name, content), tmp_path):
+        with pytest.raises(RcnnError, match=f"{message} is not read; export"):
+            open_source(path)

@@ -1,0 +1,73 @@
+"""Detections as a file has them, before its names and numbers are matched to the dataset's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..boxes.detections import Detections
+from ..boxes.geometry import as_boxes
+
+ROWS_AT_A_TIME = 50_000
+
+
+class Mention(NamedTuple):
+    """How a file speaks of an image or a class: by a name, by a number, or by both."""
+
+    name: str | None
+    number: int | str | None = None
+
+
+@dataclass
+class Found:
+    """The detections' `images` and `labels` are positions in the lists of mentions."""
+
+    detections: Detections
+    images: list[Mention]
+    classes: list[Mention]
+    places: list[str]  # where each image is first mentioned, for messages
+    layout: str  # "corners" or "sized", in pixels; or "fractions" of the image, as corners
+    has_a_file_a_class: bool = False
+
+
+class Collector:
+    """Takes a few rows at a time, so that a large file is never held as Python's objects."""
+
+    def __init__(self) -> None:
+        nothing = np.empty(0, np.int32)
+        self._parts = [Detections(nothing, nothing, np.empty(0), np.empty((0, 4)))]
+        self._images: dict[tuple[Any, Any], int] = {}
+        self._classes: dict[tuple[Any, Any], int] = {}
+        self._places: list[str] = []
+
+    def add(
+        self,
+        images: Sequence[tuple[Any, Any]],
+        classes: Sequence[tuple[Any, Any]],
+        scores: ArrayLike,
+        boxes: ArrayLike,
+        place: Callable[[int], str],
+    ) -> None:
+        """`images` and `classes` have a name and a number for each row. `place` describes a row."""
+        known = len(self._images)
+        rows, labels = _positions(images, self._images), _positions(classes, self._classes)
+        if len(self._images) > known:
+            firsts = np.unique(rows, return_index=True)[1][known - len(self._images) :]
+            self._places += map(place, firsts.tolist())
+        self._parts.append(Detections(rows, labels, np.array(scores, float), as_boxes(boxes)))
+
+    def declare(self, class_name: str) -> None:
+        self._classes.setdefault((class_name, None), len(self._classes))
+
+    def found(self, layout: str, *, has_a_file_a_class: bool = False) -> Found:
+        images, classes = ([Mention(*key) for key in own] for own in (self._images, self._classes))
+        detections, self._parts = Detections.join(self._parts), []
+        return Found(detections, images, classes, self._places, layout, has_a_file_a_class)
+
+
+def _positions(keys: Sequence[tuple[Any, Any]], known: dict[tuple[Any, Any], int]) -> np.ndarray:
+    for key in dict.fromkeys(keys):
+        known.setdefault(key, len(known))
+    return np.fromiter(map(known.__getitem__, keys), np.int32, len(keys))
