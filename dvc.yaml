@@ -169,6 +169,8 @@ stages:
         persist: true
     - results/model.safetensors:
         persist: true
+    - results/coco_results.json:
+        persist: true
   evaluate:
     cmd: rcnn run evaluate
     deps:

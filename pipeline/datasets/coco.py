@@ -34,6 +34,8 @@ def has_keys(file: Path, *keys: str) -> bool:
 
 def as_key(id: object) -> int | str:
     """An id as a number, where it was written as 7, 7.0 or "7"."""
+    if isinstance(id, int):
+        return id
     found = whole_number(id)
     return str(id) if found is None or (isinstance(id, str) and id != str(found)) else found
 

@@ -30,12 +30,12 @@ class CocoMatches:
     def __init__(self, detections: Detections, truth: GroundTruth) -> None:
         self.truth, classes, images = truth, len(truth.classes), len(truth.samples)
         order = by_class_and_score(detections, classes, _turns(truth))
-        self._labels = np.asarray(detections.labels, np.int32)[order]
-        self._images = np.asarray(detections.images, np.int32)[order]
+        own = np.asarray(detections.labels, np.int32), np.asarray(detections.images, np.int32)
+        self._labels, self._images = own[0][order], own[1][order]
         objects = _as_stated(truth)
         self._counted = _sizes_of(objects[:, 4].copy()) * truth.counted
         self._hits, self._ignored, self._ranks, self._sizes = _match(
-            *(as_boxes(detections.boxes), order, self._labels, self._images),
+            *(as_boxes(detections.boxes), order, own[0], own[1]),
             in_order_of(self._images, images),
             *(as_boxes(objects[:, :4]), truth.labels, truth.crowd, self._counted),
             *(truth.starts, truth.counts),
@@ -137,37 +137,54 @@ def _match(
     image = label = -1
     rank = owned = 0
     for row in by_image:
-        if images[row] != image or labels[row] != label:
-            image, label, rank, owned = images[row], labels[row], 0, 0
-            for j in range(starts[image], starts[image] + counts[image]):
-                if object_labels[j] == label:
-                    own[owned] = j
-                    owned += 1
         i = order[row]
+        if images[i] != image or labels[i] != label:
+            image, label, rank, owned = images[i], labels[i], 0, 0
+            for j in range(starts[image], starts[image] + counts[image]):
+                own[owned] = j
+                owned += object_labels[j] == label
         ranks[row] = min(rank, _CAPS[-1])
         sizes[row] = _size_bits((boxes[i, 2] - boxes[i, 0]) * (boxes[i, 3] - boxes[i, 1]))
         nearby = 0
         for k in range(owned if rank < _CAPS[-1] else 0):
             j = int(own[k])
-            near[nearby], ious[nearby] = j, overlap(boxes, i, objects, j, crowd[j])
-            nearby += ious[nearby] >= THRESHOLDS[0]
+            iou = overlap(boxes, i, objects, j, crowd[j])
+            if iou >= THRESHOLDS[0]:
+                _insert(near, ious, nearby, j, iou)
+                nearby += 1
         rank += 1
-        for size in range(len(_SIZES) if nearby else 0):
-            for step in range(_STEPS):
-                bit, best, best_iou, best_counts = 1 << size * _STEPS + step, -1, 0.0, 0
-                for k in range(nearby):
-                    j, counts_here = near[k], counted[near[k]] >> size & 1
-                    is_free = crowd[j] or not taken[j] & bit
-                    is_better = counts_here > best_counts or (
-                        counts_here == best_counts and ious[k] >= best_iou
-                    )
-                    if is_free and is_better and ious[k] >= THRESHOLDS[step]:
-                        best, best_iou, best_counts = j, ious[k], counts_here
-                if best >= 0:
-                    taken[best] |= bit
-                    hits[row] |= bit * best_counts
-                    ignored[row] |= bit * (1 - best_counts)
+        hit = other = 0
+        for k in range(nearby):
+            won = _settings(ious[k], counted[near[k]]) & ~taken[near[k]] & ~hit
+            hit |= won
+            taken[near[k]] |= won
+        for k in range(nearby):
+            won = _settings(ious[k], ~counted[near[k]]) & ~taken[near[k]] & ~hit & ~other
+            other |= won
+            taken[near[k]] |= 0 if crowd[near[k]] else won
+        if nearby:
+            hits[row], ignored[row] = hit, other
     return hits, ignored, ranks, sizes
+
+
+@compiled()
+def _insert(near: np.ndarray, ious: np.ndarray, place: int, new: int, iou: float) -> None:
+    """The highest IoU stays first; of equals, the later object."""
+    while place and ious[place - 1] <= iou:
+        near[place], ious[place] = near[place - 1], ious[place - 1]
+        place -= 1
+    near[place], ious[place] = new, iou
+
+
+@compiled()
+def _settings(iou: float, sizes: int) -> int:
+    """Those whose threshold `iou` reaches, and whose size is among `sizes`."""
+    steps = settings = 0
+    for step in range(_STEPS):
+        steps |= (iou >= THRESHOLDS[step]) << step
+    for size in range(len(_SIZES)):
+        settings |= (steps << size * _STEPS) * (np.int64(sizes) >> size & 1)
+    return settings
 
 
 @compiled(error_model="numpy")

@@ -1,9 +1,11 @@
 """COCO's result file: a list of detections, alone or as a document's `annotations`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -58,13 +60,19 @@ def read_coco_list(path: Path) -> Found:
             if is_faulty.any():
                 raise RcnnError(f"{place(int(is_faulty.argmax()))}: {fault}")
         boxes[:, 2:] += boxes[:, :2]
-        images = [(each.file_name or files.get(each.image_id), each.image_id) for each in rows]
-        classes = [
-            (each.category_name or names.get(each.category_id), each.category_id) for each in rows
-        ]
+        images = _mentions(rows, "file_name", "image_id", files)
+        classes = _mentions(rows, "category_name", "category_id", names)
         collector.add(images, classes, scores, boxes, place)
     del document  # With it goes the file's text, before the rows are joined.
     return collector.found("sized")
+
+
+def _mentions(
+    rows: list[_Detection], name: str, number: str, declared: dict[object, str | None]
+) -> Iterable[tuple[Any, Any]]:
+    """A whole document declares the names that its numbers stand for."""
+    pairs = map(attrgetter(name, number), rows)
+    return ((name or declared.get(id), id) for name, id in pairs) if declared else pairs
 
 
 def _outline(path: Path) -> _Document:

@@ -1,7 +1,9 @@
 """Detections as a file has them, before its names and numbers are matched to the dataset's."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import ArrayLike
 from ..boxes.detections import Detections
 from ..boxes.geometry import as_boxes
 
-ROWS_AT_A_TIME = 50_000
+ROWS_AT_A_TIME = 8192  # More would take fresh memory from the system each time, which is slow.
 
 
 class Mention(NamedTuple):
@@ -38,14 +40,15 @@ class Collector:
     def __init__(self) -> None:
         nothing = np.empty(0, np.int32)
         self._parts = [Detections(nothing, nothing, np.empty(0), np.empty((0, 4)))]
-        self._images: dict[tuple[Any, Any], int] = {}
-        self._classes: dict[tuple[Any, Any], int] = {}
+        # Each new mention takes the next position.
+        self._images: dict[tuple[Any, Any], int] = defaultdict(count().__next__)
+        self._classes: dict[tuple[Any, Any], int] = defaultdict(count().__next__)
         self._places: list[str] = []
 
     def add(
         self,
-        images: Sequence[tuple[Any, Any]],
-        classes: Sequence[tuple[Any, Any]],
+        images: Iterable[tuple[Any, Any]],
+        classes: Iterable[tuple[Any, Any]],
         scores: ArrayLike,
         boxes: ArrayLike,
         place: Callable[[int], str],
@@ -59,7 +62,7 @@ class Collector:
         self._parts.append(Detections(rows, labels, np.array(scores, float), as_boxes(boxes)))
 
     def declare(self, class_name: str) -> None:
-        self._classes.setdefault((class_name, None), len(self._classes))
+        _positions([(class_name, None)], self._classes)
 
     def found(self, layout: str, *, has_a_file_a_class: bool = False) -> Found:
         images, classes = ([Mention(*key) for key in own] for own in (self._images, self._classes))
@@ -67,7 +70,5 @@ class Collector:
         return Found(detections, images, classes, self._places, layout, has_a_file_a_class)
 
 
-def _positions(keys: Sequence[tuple[Any, Any]], known: dict[tuple[Any, Any], int]) -> np.ndarray:
-    for key in dict.fromkeys(keys):
-        known.setdefault(key, len(known))
-    return np.fromiter(map(known.__getitem__, keys), np.int32, len(keys))
+def _positions(keys: Iterable[tuple[Any, Any]], known: dict[tuple[Any, Any], int]) -> np.ndarray:
+    return np.fromiter(map(known.__getitem__, keys), np.int32)
