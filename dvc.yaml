@@ -167,9 +167,9 @@ stages:
         persist: true
     - results/detections:
         persist: true
-    - results/model.safetensors:
-        persist: true
     - results/coco_results.json:
+        persist: true
+    - results/model.safetensors:
         persist: true
   evaluate:
     cmd: rcnn run evaluate

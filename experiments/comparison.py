@@ -57,13 +57,12 @@ def compare(
     """
     if match_iou is not None and not 0 < match_iou <= 1:
         raise RcnnError(f"the matching IoU is {match_iou}, but should be above 0 and at most 1")
-    runs, failures = _find(paths)
-    own = {name: run for name, run in runs.items() if not isinstance(run, Path)}
+    runs, failures = _find(paths), {}
+    own = {name: run for name, run in runs.items() if not isinstance(run, Path | RcnnError)}
     first = next(iter(own.values()), None)
     if not (data or first):
-        raise RcnnError(
-            next(iter(failures.values()), "name the dataset with --data: no run is a workspace")
-        )
+        errors = (run for run in runs.values() if isinstance(run, RcnnError))
+        raise next(errors, RcnnError("name the dataset with --data: no run is a workspace"))
     source, dataset = _truth(data, split, first)
     metric = metric or (first and first.metric) or dataset.metric
     if metric == "coco" and match_iou not in (None, _USUAL_IOU):
@@ -73,6 +72,8 @@ def compare(
     reader, read = ResultReader(source, dataset, class_numbers), {}
     for name, run in runs.items():
         try:
+            if isinstance(run, RcnnError):
+                raise run
             if isinstance(run, Path):
                 read[name] = reader.read(run)
             else:
@@ -100,9 +101,9 @@ def compare(
     return Comparison(*question, assessed, notes, failures, thorough)
 
 
-def _find(paths: Sequence[Path]) -> tuple[dict[str, "Path | OwnRun"], dict[str, str]]:
-    """The runs by name, and why any of the others is none."""
-    runs, failures = {}, {}
+def _find(paths: Sequence[Path]) -> dict[str, "Path | OwnRun | RcnnError"]:
+    """By name: another tool's files, a run of our own, or why it is neither."""
+    runs = {}
     for name, path in zip(_names(paths), paths):
         marks = (path / each for each in ("params.yaml", "manifest.json"))
         if path.exists() and not any(map(Path.is_file, marks)):
@@ -113,8 +114,8 @@ def _find(paths: Sequence[Path]) -> tuple[dict[str, "Path | OwnRun"], dict[str, 
         try:
             runs |= own_runs(path, name)
         except RcnnError as error:
-            failures[name] = str(error)
-    return runs, failures
+            runs[name] = error
+    return runs
 
 
 def _truth(data: Path | None, split: str | None, first: "OwnRun | None") -> tuple[Source, Dataset]:

@@ -16,7 +16,6 @@ from ...stages.engine.building import build
 from ...stages.engine.durations import duration
 from ...stages.engine.estimates import check_disk
 from ...stages.engine.run import Run
-from ...stages.results.reading import dataset_of, most_regions
 
 if TYPE_CHECKING:
     from .trial import Cost
@@ -89,6 +88,8 @@ def announce(run: Run, target: str) -> None:
 
 def _work(run: Run, stages: list[str]) -> int:
     """Roughly, in regions."""
+    from ...stages.results.reading import dataset_of, most_regions  # It brings numba.
+
     samples = [*dataset_of(run).train, *dataset_of(run).test]
     work = sum(len(samples) * _WORTH_IN_REGIONS.get(stage, 0) for stage in stages)
     if "finetune" in stages and run.params.finetune.scope == "network":

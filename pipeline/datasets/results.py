@@ -40,7 +40,7 @@ def devkit_files(
 
 def coco_results(detections: Detections, samples: Sequence[Sample], dataset: Dataset) -> str:
     """Each detection also has its image's and its class's name, for data that has no numbers."""
-    images = [_members(image_id=each.number, file_name=each.file) for each in samples]
+    images = [_members(image_id=each.number, file_name=each.file or None) for each in samples]
     classes = [
         _members(category_id=number, category_name=name)
         for number, name in zip(dataset.class_numbers, dataset.classes)

@@ -38,9 +38,10 @@ class Download:
 
     def __init__(self, batch: Any) -> None:
         tensors, self._rebuilt = _arrays_of(batch)
-        self._tensors, self._arrival, device = tensors, None, tensors[0].device
-        if device.type == "cpu":
+        self._tensors, self._arrival = tensors, None
+        if all(each.is_cpu for each in tensors):
             return
+        device = tensors[0].device
         joined = _joined(tensors, device=device)
         if _has_streams(device):
             copier = _copier(device)

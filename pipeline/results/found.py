@@ -65,7 +65,10 @@ class Collector:
         _positions([(class_name, None)], self._classes)
 
     def found(self, layout: str, *, has_a_file_a_class: bool = False) -> Found:
-        images, classes = ([Mention(*key) for key in own] for own in (self._images, self._classes))
+        images, classes = (
+            [Mention(name or None, number) for name, number in own]
+            for own in (self._images, self._classes)
+        )
         detections, self._parts = Detections.join(self._parts), []
         return Found(detections, images, classes, self._places, layout, has_a_file_a_class)
 

@@ -66,7 +66,7 @@ def test_a_studys_points_are_runs(copied):
 def test_a_revision_is_a_run(copied, update):
     before = scored_map(copied)
     names = "-c user.name=a -c user.email=a@example.com"
-    call(copied, f"rcnn run && dvc commit -qf && git add -A && git {names} commit -qm a")
+    call(copied, f"rcnn run && dvc commit -q -f && git add -A && git {names} commit -qm a")
     set_params(copied, {"detect.nms_iou": 0.9})
     update(copied)
     found = compare([Path(f"{copied}@HEAD"), copied, Path(f"{copied}@nothing")], thorough=False)

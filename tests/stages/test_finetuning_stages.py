@@ -70,7 +70,7 @@ def test_fine_tuning_agrees_with_a_plain_loop(fresh, tiny, update, monkeypatch):
                 abs(ours - np.where(plain[..., 3:], plain[..., :3], config["mean"])).mean()
             )
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(net(warped), labels).backward()
+        torch.nn.functional.cross_entropy(net(warped), torch.tensor(labels)).backward()
         optimiser.step()
     assert max(errors) < 0.03  # The original rounds a window to whole pixels, and Pillow does not.
     for name, tensor in read_network(run)[1].items():

@@ -257,7 +257,7 @@ def test_comments_messages_batch_sizes_and_the_terminal_make_nothing_stale(copie
         file.write_text(f"# A comment.\n{text}")
     assert "Oh! " in (site / "rcnn/pipeline/images.py").read_text()
     for file, old, new in (
-        ("pipeline/hardware/batching.py", "16_000_000", "8_000_000"),
+        ("pipeline/hardware/batching.py", "32_000_000", "8_000_000"),
         ("pipeline/hardware/batching.py", "(6, 32)", "(2, 5)"),
         ("cache/sharding.py", "4096", "50"),
         ("stages/engine/estimates.py", "SECONDS = 20", "SECONDS = 5"),
@@ -281,7 +281,7 @@ def test_edits_to_readers_and_progress_rebuild_nothing_costly(copies):
     for file, old, new in (
         ("pipeline/datasets/voc.py", "20_000_000", "30_000_000"),
         ("stages/proposals.py", 'count, "proposals")', 'count, "searching")'),
-        ("stages/results/extracting.py", '"regions")', '"windows")'),
+        ("stages/results/extracting.py", '"regions",', '"windows",'),
     ):
         edit(site / "rcnn" / file, old, new)
     assert "finetune" in mutants.with_package(site, mutants.update, "evaluate", done)[0]

@@ -20,11 +20,13 @@ from rcnn.cache.shards import unpack_boxes, unpack_features
 from rcnn.cache.store import Artefact
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import Detector, RcnnError
+from rcnn.pipeline.features.warped import WarpedFeatures
 from rcnn.pipeline.training.loop import Trainer
 from rcnn.stages import proposals
 from rcnn.stages.engine import revisions
 from rcnn.stages.engine.params_file import read_yaml
-from rcnn.stages.results.reading import dataset_of, read_network, read_regions
+from rcnn.stages.results.reading import dataset_of, read_network
+from safetensors.numpy import load_file
 from safetensors.torch import save_file
 from support import call, edit, scored_map, set_params, write
 
@@ -210,7 +212,7 @@ def test_a_revision_stands_only_while_its_outputs_are_the_releases(old, tmp_path
     }
     new = tmp_path / "new"
     shutil.copy(old / "params.yaml", write(new / "params.yaml", ""))
-    update(new, "features")
+    update(new, "finetune")
     run, store = open_workspace(new).run, open_workspace(old).store
 
     if "search_shard" in stands:
@@ -225,13 +227,22 @@ def test_a_revision_stands_only_while_its_outputs_are_the_releases(old, tmp_path
                 for each in (run.store, store)
             )
             np.testing.assert_equal(found, expected)
+    (spec, ours), theirs = read_network(run), stored(old, "finetune", 1).arrays
     if stands >= {"search_shard", "fine_tune"}:
-        expected = stored(old, "finetune", 1).arrays
-        for name, tensor in read_network(run)[1].items():
-            assert np.allclose(tensor, expected[name], atol=1e-5), name
-    if stands == RELEASED_REVISIONS.keys():
+        # Rounding in the warp tips a few ReLUs, which each step makes more of.
+        start = load_file(run.path("backbone.weights"))
+        error, change = (
+            np.linalg.norm(
+                np.concatenate([(each[k] - theirs[k]).ravel() for k in ours if "running" not in k])
+            )
+            for each in (ours, start)
+        )
+        assert error < 0.1 * change
+    if "extract_shard" in stands:
+        extractor = WarpedFeatures(spec, theirs, ["fc7"], "cpu")
         for layer in ("pool5", "fc7"):
-            expected = old_features(old, layer)
-            for regions in read_regions(run, dataset_of(run).train, [layer]):
-                theirs, ours = expected[regions.sample.id][1], regions.features[layer]
-                assert (abs(ours.decode() - theirs.decode()) <= 1.1 * theirs.scale[:, None]).all()
+            cached = old_features(old, layer)
+            for sample in dataset_of(run).train:
+                boxes, expected = cached[sample.id]
+                found = extractor(sample.read(run.image_folder), boxes)[layer].decode()
+                assert (abs(found - expected.decode()) <= 1.1 * expected.scale[:, None]).all()
