@@ -12,7 +12,7 @@ from ..errors import RcnnError, listed, raise_all
 from .annotation import Annotation, Object
 from .dataset import Metric
 from .files import IMAGE_SUFFIXES, composed, with_suffix
-from .names import split_in
+from .names import VALIDATION_NAMES, split_in, tidied
 from .pairing import folders_of
 from .source import Numbering
 from .text import number, read_json_bytes, whole_number
@@ -64,10 +64,15 @@ class CocoSource:
             self._documents[self._split_of(file, file.stem) or own_name].append(file)
 
     def split_names(self) -> list[str]:
-        return [name for name in self._documents if split_in((name,))]
+        """COCO keeps its test labels to itself, and everyone scores on val."""
+        names = [name for name in self._documents if split_in((name,))]
+        has_both = "test" in names and any(name in VALIDATION_NAMES for name in names)
+        if has_both and not any(map(self.is_labelled, self.split("test"))):
+            names.remove("test")
+        return names
 
     def other_groups(self) -> list[str]:
-        return [name for name in self._documents if not split_in((name,))]
+        return [name for name in self._documents if name not in self.split_names()]
 
     def split(self, name: str) -> list[str]:
         path, *others = self._documents[name]
@@ -123,7 +128,10 @@ class CocoSource:
             document = json.loads(read_json_bytes(path))
         except (ValueError, RecursionError) as error:
             raise RcnnError(f"{path}: malformed JSON: {error}") from None
-        names = {as_key(item["id"]): str(item["name"]) for item in document["categories"]}
+        names = {as_key(item["id"]): item["name"] for item in document["categories"]}
+        if unnamed := [key for key, name in names.items() if name is None or not tidied(str(name))]:
+            raise RcnnError(f"{path}: the category {unnamed[0]} has no name")
+        names = {key: str(name) for key, name in names.items()}
         found, faults = self._images(document["images"], path, split), []
         for index, item in enumerate(document.get("annotations") or [], start=1):
             try:

@@ -7,6 +7,7 @@ from functools import cache
 from .files import composed
 
 VALIDATION_NAMES = ("val", "valid", "validation", "eval", "evaluation", "dev")
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _SPLITS = {name: name for name in ("trainval", "train", "test", *VALIDATION_NAMES)}
 _SPLITS |= {"training": "train", "testing": "test", "holdout": "test"}
 _SPLIT_WORD = re.compile(
@@ -17,7 +18,7 @@ _SPLIT_WORD = re.compile(
 @cache
 def tidied(name: str) -> str:
     """As it looks: on one line, with plain spaces, and in one Unicode form."""
-    return composed(" ".join(name.replace("\u200b", "").replace("\ufeff", "").split()))
+    return composed(" ".join(_INVISIBLE.sub("", name).split()))
 
 
 @cache

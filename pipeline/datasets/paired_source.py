@@ -44,11 +44,12 @@ class PairedSource:
         names = list(self._lists)
         # A list of the training images alone must not hide a folder of test images.
         if not any(name in ("test", *VALIDATION_NAMES) for name in names):
-            names += [name for name in self._folders if split_in((name,)) and name not in names]
+            names += [name for name in self._split_folders if name not in names]
         return names
 
     def other_groups(self) -> list[str]:
-        return [name for name in self._folders if not split_in((name,))]
+        names = self.split_names()
+        return [name for name in self._folders if name not in names]
 
     def split(self, name: str) -> list[str]:
         if name not in self._lists:
@@ -134,8 +135,13 @@ class PairedSource:
             place = place_of(self.folder, (pair.labels or pair.images)[0])
             if name := self.split_of(pair) or (place and place[0].lower()):
                 groups[name].append(id)
-        labelled = {name: [*filter(self.is_labelled, ids)] for name, ids in groups.items()}
-        return {k: labelled[k] or groups[k] for k in groups if labelled[k] or k == "test"}
+        return {name: [*filter(self.is_labelled, ids)] or ids for name, ids in groups.items()}
+
+    @property
+    def _split_folders(self) -> list[str]:
+        """One without labels is a split only if the user names it."""
+        folders = self._folders.items()
+        return [name for name, ids in folders if split_in((name,)) and self.is_labelled(ids[0])]
 
     @cached_property
     def _lists(self) -> dict[str, list[Path]]:

@@ -10,7 +10,7 @@ from ..errors import RcnnError, listed
 from .files import composed
 
 # These say what kind of file a folder holds, and not which images.
-_KINDS = re.compile(r"(jpeg)?images?|imgs?|annotations?|anns?|labels?|xmls?|txts?")
+_KINDS = re.compile(r"(jpeg)?images?|imgs?|annotations?|ann(ot?)?s?|labels?|xmls?|txts?")
 _IMAGE_FOLDERS = ("jpegimages", "images")
 
 

@@ -38,8 +38,9 @@ def choose_splits(
 def scored_split(source: Source, name: str | None, notes: list[str]) -> Split:
     """For scoring alone. Where the dataset has no split, that is all of it."""
     names = source.split_names()
-    if name and name.lower() == "test" and "test" not in names and not _test_name(source, None):
-        return _own_or_drawn(source, None, None, notes)[1]  # It is a workspace's own draw.
+    is_absent = name == "test" and name not in (*names, *source.other_groups())
+    if is_absent and (_is_all_one_split(source) or not _test_name(source, None)):
+        return _own_or_drawn(source, None, None, notes)[1]  # as a workspace draws it
     if name := name or _test_name(source, None):
         return named(source, name)
     return named(source, names[0] if _is_all_one_split(source) else "all")
@@ -99,7 +100,8 @@ def _own_or_drawn(
         if others := _groups_among(source, sorted(set(source.labelled_ids()).difference(pool))):
             raise RcnnError(
                 f"{source.folder}: has {train} and also {listed(others)}, but no test split. "
-                f"If {others[0]} is one, set data.test_split={others[0]}"
+                f"If {others[0]} is one, set data.test_split={others[0]}; "
+                "to draw one from all the images, set data.train_split=all"
             )
         ids = draw_together(pool, _TEST_SHARE, 1, "test", originals(source, pool))
         held_out = Split("test", ids)
@@ -119,12 +121,7 @@ def _is_all_one_split(source: Source) -> bool:
 def _test_name(source: Source, train: str | None) -> str | None:
     """The first of test and val that there is, and that training leaves free."""
     wanted = ("test",) if train == "trainval" else ("test", *VALIDATION_NAMES)
-    names = [name for name in wanted if name in source.split_names() and name != train]
-    # COCO keeps its test labels to itself, and everyone scores on val. VOC's own list of test
-    # images, beside its trainval, asks for detections to send to its server.
-    if len(names) > 1 and "trainval" not in source.split_names():
-        names.sort(key=lambda name: not any(map(source.is_labelled, source.split(name))))
-    return names[0] if names else None
+    return next((name for name in wanted if name in source.split_names() and name != train), None)
 
 
 def _validation_name(source: Source) -> str | None:

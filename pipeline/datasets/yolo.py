@@ -31,6 +31,8 @@ class YoloSource(PairedSource):
         self._file, self._settings = _description([named] if named.is_file() else files)
         self._names = class_names(self._file) if self._file else {}
         self.declared_classes = [self._names[index] for index in sorted(self._names)]
+        if not self._names:
+            self.notes.append("No data.yaml or classes.txt names the classes, so they are numbers.")
         self._labelled_groups = {self._group(p) for p in self.pairs.values() if p.labels}
 
     def read(self, file: Path, id: str, image: Path | None) -> Annotation:
@@ -70,13 +72,15 @@ class YoloSource(PairedSource):
 
     @cached_property
     def _declared(self) -> dict[str, list[str]]:
-        """The splits of the YAML file. One that repeats another, as val often does, is none."""
+        """The splits of the YAML file. One without labels, or that repeats another, is none."""
         splits: dict[str, list[str]] = {}
         for name in ("train", "test", "val"):
             entries = self._settings.get(name) or []
             entries = entries if isinstance(entries, list) else [entries]
             ids = list(dict.fromkeys(id for entry in entries for id in self._ids_in(str(entry))))
-            if ids and all(set(ids) != set(other) for other in splits.values()):
+            if any(map(self.is_labelled, ids)) and all(
+                set(ids) != set(other) for other in splits.values()
+            ):
                 splits[name] = ids
         return splits
 

@@ -121,3 +121,10 @@ def test_other_formats_are_refused_by_name(tmp_path, name, content, message):
     for path in (write(tmp_path / name, content), tmp_path):
         with pytest.raises(RcnnError, match=f"{message} is not read; export"):
             open_source(path)
+
+
+@pytest.mark.parametrize("name", ["null", '" "'])
+def test_a_category_needs_a_name(tmp_path, name):
+    file = coco(tmp_path, "val", [1], [labelled(1)])
+    with pytest.raises(RcnnError, match="the category 3 has no name"):
+        read_truth(open_source(write(file, file.read_text().replace('"cat"', name))))

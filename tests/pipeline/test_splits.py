@@ -46,6 +46,15 @@ def test_a_folder_that_may_be_the_test_split_is_asked_about(pairs):
     with pytest.raises(RcnnError, match=r"also unseen, but no test split.*data\.test_split=unseen"):
         read(folder)
     assert read(folder, test_split="Unseen") == (["a", "b"], ["c"], [])
+    assert "seeded draw" in read(folder, train_split="all")[2][0]
+
+
+def test_an_unlabelled_test_split_is_taken_only_if_a_list_or_the_user_names_it(pairs):
+    write((folder := pairs("train/a", "val/b")) / "test/c.jpg", picture(seed=99))
+    assert (read(folder)[1], read(folder, test_split="test")[1]) == (["b"], ["c"])
+    for name, id in (("train", "a"), ("val", "b"), ("test", "c")):
+        write(folder / f"{name}.txt", id)
+    assert read(folder)[:2] == (["a", "b"], ["c"])
 
 
 def test_a_list_of_training_images_does_not_hide_a_folder_of_test_images(pairs):
