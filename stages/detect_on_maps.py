@@ -1,5 +1,6 @@
 """Detect objects in the scored images with the heads that the train stage made."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from ..pipeline.detectors.candidates import Found, Selection
 from ..pipeline.detectors.map_heads import MapHeads
 from ..pipeline.features.spec import MapSpec, Weights
 from ..pipeline.features.trunk import Trunk
+from ..pipeline.hardware.devices import choose_device, device_name
 from ..pipeline.hardware.threads import map_ahead
 from ..pipeline.heads.spec import TRUNK, HeadSpec
 from .engine.devices import task_device
@@ -24,6 +26,8 @@ from .engine.tasks import device_lock, release_resident, resident, run_tasks, wo
 from .results.detecting import Gathered, code_for, published, selection_of
 from .results.reading import MapShard, find_maps, image_files, image_marks, read_proposals, split_of
 from .results.records import Detected, Maps, Trained
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,10 @@ class _Images(NamedTuple):
 
 def build(runs: Sequence[Run]) -> list[Detected]:
     """The runs share their heads and differ only in suppression, so one pass serves them all."""
-    gathered, regions = _detect(runs, split_of(runs[0]).scored)
+    machine, scored = runs[0].machine, split_of(runs[0]).scored
+    place = machine.scheduler or device_name(choose_device(machine.device))
+    log.info("detect: %d images on %s", len(scored), place)
+    gathered, regions = _detect(runs, scored)
     results = []
     for run, found in zip(runs, gathered):
         carried, learned = [found.save()], None

@@ -30,8 +30,8 @@ _BYTES_A_BOX = 32
 
 
 def costs(trial: Trial) -> Iterator[Cost]:
-    start, backbone = pretrained(trial.run)
     yield trial.proposing()
+    start, backbone = pretrained(trial.run)
     weights = start.weights
     if trial.run.params.finetune.iterations:
         cost, weights = _finetuning(trial, start, backbone)

@@ -4,7 +4,7 @@ import logging
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from rich.filesize import decimal
@@ -55,7 +55,10 @@ def forecast(run: Run, stages: Collection[str]) -> Forecast:
 
     store, method = run.store, classic if "features" in run.stages else successors
     with limit_threads(run.machine.cores):
-        costs = [cost for cost in method.costs(Trial(run)) if cost.stage in stages]
+        trials = method.costs(Trial(run))
+        if set(stages) <= {"prepare", "proposals"}:  # It needs no network, so none is loaded.
+            trials = islice(trials, 1)
+        costs = [cost for cost in trials if cost.stage in stages]
     left, least = [], []
     for cost in costs:
         share = _share_left(run, cost.stage)

@@ -159,3 +159,12 @@ def test_an_interrupted_detect_keeps_what_it_found(detect, tmp_path, monkeypatch
     monkeypatch.setattr(Detector, "draw", draw_once)
     assert detect("day1").code == 130
     assert listed_and_drawn(tmp_path / "out") == ["day1/a.jpg"]
+
+
+def test_detect_passes_over_no_photograph_in_silence(finished, rcnn, tmp_path):
+    picture().save(tmp_path / "a.jfif")
+    write(tmp_path / "b.HEIC", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    model, out = finished / "results/model.safetensors", tmp_path / "out"
+    found = json.loads(rcnn("detect", model, tmp_path, "--out", out, "--json").out)
+    assert [each["file"] for each in found["images"]] == [str(tmp_path / "a.jfif")]
+    assert list(found["failures"]) == [str(tmp_path / "b.HEIC")]
