@@ -24,7 +24,11 @@ def coco_files(files: list[Path]) -> list[Path]:
     """The JSON files that are annotations. COCO's own root also has captions and keypoints."""
     documents = with_suffix(files, ".json")
     instances = [file for file in documents if file.name.lower().startswith("instances_")]
-    return instances or [file for file in documents if has_keys(file, "images", "categories")]
+    if not instances:
+        return [file for file in documents if has_keys(file, "images", "categories")]
+    splits = {None, *(split_in((file.stem,)) for file in instances)}
+    others = [file for file in documents if split_in((file.stem,)) not in splits]
+    return instances + [f for f in others if has_keys(f, "images", "categories", "annotations")]
 
 
 def has_keys(file: Path, *keys: str) -> bool:
@@ -55,9 +59,10 @@ class CocoSource:
         self._unlabelled: set[str] = set()
         images = with_suffix(files, *IMAGE_SUFFIXES)
         self._image_count = len(images)
-        self._by_name = defaultdict(list)
+        self._by_name = defaultdict(list)  # with and without its folder's
         for file in images:
             self._by_name[composed(file.name)].append(file)
+            self._by_name[composed(f"{file.parent.name}/{file.name}")].append(file)
         self._documents = defaultdict(list)
         for file in documents:
             own_name = file.stem.lower().removeprefix("instances_")
@@ -88,7 +93,7 @@ class CocoSource:
 
     def ids(self) -> list[str]:
         """Files that nothing else needs may be of any kind, or repeat the others."""
-        if len(self._documents) > 1 and not self._numberings:
+        if len(self._documents) > 1 and not (self._numberings or self.split_names()):
             raise self._ambiguous([file for files in self._documents.values() for file in files])
         for name in self._documents:
             with suppress(RcnnError) if self._numberings else nullcontext():
@@ -112,10 +117,12 @@ class CocoSource:
 
     def numbering(self, ids: Collection[str]) -> Numbering:
         wanted = set(ids)
-        return max(self._numberings.values(), key=lambda n: len(wanted & {*n.images.values()}))
+        own = max(self._numberings.values(), key=lambda n: len(wanted & {*n.images.values()}))
+        others = {k: id for each in self._numberings.values() for k, id in each.images.items()}
+        return own._replace(images=others | own.images)
 
     def _split_of(self, file: Path, *more: str) -> str | None:
-        return split_in((*folders_of(self.folder, file), *more))
+        return split_in((*folders_of(self.folder, file), *more)[::-1])
 
     def _ambiguous(self, files: list[Path]) -> RcnnError:
         return RcnnError(
@@ -176,7 +183,8 @@ class CocoSource:
         return found
 
     def _file(self, listed_as: str, document: Path, split: str) -> Path | None:
-        files = self._by_name.get(listed_as.rpartition("/")[2], [])
+        parts = listed_as.split("/")
+        files = self._by_name.get("/".join(parts[-2:])) or self._by_name.get(parts[-1], [])
         for fits in (
             lambda file: f"/{composed(file.as_posix())}".endswith(f"/{listed_as}"),
             lambda file: split in (self._split_of(file), file.parent.name.lower()),

@@ -32,10 +32,11 @@ def folded(name: str) -> str:
 def split_in(parts: tuple[str, ...]) -> str | None:
     """The split that a path's parts name, as `train_images` or `instances_val2017` do.
 
-    The innermost counts. One that names several, such as `train_test_split`, names none.
+    The first counts. One that names several, such as `train_test_split`, names none.
     """
-    for part in reversed(parts):
-        text = re.sub(r"train[-_ +]val(?![a-z])", "trainval", part.lower())
+    for part in parts:
+        text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower().replace("test-dev", "test")
+        text = re.sub(r"train[-_ +]val(?![a-z])", "trainval", text)
         if len(names := {_SPLITS[word] for word in _SPLIT_WORD.findall(text)}) == 1:
             return names.pop()
     return None

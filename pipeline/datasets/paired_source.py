@@ -18,7 +18,8 @@ from .text import numbered_lines
 
 _CLASS_FLAG = re.compile(r"\s+(-1|0|1)$")  # in VOC's lists for one class
 _YEAR = re.compile(r"VOC20\d\d(?=/ImageSets/Main/)")
-_PLAIN_NAMES = ("trainval", "train", "test", *VALIDATION_NAMES)
+_HELD_OUT = ("test", *VALIDATION_NAMES)
+_PLAIN_NAMES = ("trainval", "train", *_HELD_OUT)
 
 
 class PairedSource:
@@ -41,11 +42,10 @@ class PairedSource:
         raise NotImplementedError
 
     def split_names(self) -> list[str]:
+        """Folders stand in for the side, training or held out, that has no list."""
         names = list(self._lists)
-        # A list of the training images alone must not hide a folder of test images.
-        if not any(name in ("test", *VALIDATION_NAMES) for name in names):
-            names += [name for name in self._split_folders if name not in names]
-        return names
+        sides = {name in _HELD_OUT for name in names if name in _PLAIN_NAMES}
+        return names + [name for name in self._split_folders if (name in _HELD_OUT) not in sides]
 
     def other_groups(self) -> list[str]:
         names = self.split_names()
@@ -89,9 +89,18 @@ class PairedSource:
         return [self._id(line.strip(), file) for _, line in numbered_lines(file)]
 
     def split_of(self, pair: Pair) -> str | None:
-        """The split that its folders name."""
-        files = *pair.labels[:1], *pair.images[:1]
-        return next(filter(None, (split_in(folders_of(self.folder, f)) for f in files)), None)
+        """The split that its folders name. Inner ones are often classes, such as VOC's train."""
+        return self._named_by(pair, -1 if self._shares_an_outer_name else 1)
+
+    @cached_property
+    def _shares_an_outer_name(self) -> bool:
+        """As where `training/` holds both `train/` and `test/`."""
+        outer = {self._named_by(pair, 1) for pair in self.pairs.values() if pair.labels}
+        return len(outer - {None}) == 1
+
+    def _named_by(self, pair: Pair, step: int) -> str | None:
+        paths = (folders_of(self.folder, file) for file in (*pair.labels[:1], *pair.images[:1]))
+        return next(filter(None, (split_in(parts[::step]) for parts in paths)), None)
 
     def _id(self, line: str, file: Path) -> str:
         *folders, name = re.split(r"[/\\]", composed(line))
@@ -156,10 +165,17 @@ class PairedSource:
                 spelled[split].append(file)
         lists = {name: self._joined(name, files) for name, files in named.items()}
         # VOC's lists for single classes, such as cat_train, make up their split together.
-        for split in sorted(spelled.keys() - lists.keys()):
-            if files := list(filter(self._is_list, spelled[split])):
-                lists[split] = files
-        return lists
+        others = {k: list(filter(self._is_list, spelled[k])) for k in spelled if k not in lists}
+        others = {name: files for name, files in others.items() if files}
+        return lists | (others if main or self._is_a_split(others) else {})
+
+    def _is_a_split(self, lists: dict[str, list[Path]]) -> bool:
+        """Loosely named lists may be notes, or the folds of a cross-validation."""
+        sides: tuple[set[str], set[str]] = set(), set()
+        for name, files in lists.items():
+            sides[name in _HELD_OUT].update(id for file in files for id in self.listed_in(file))
+        has_folders = any(name in _HELD_OUT for name in self._split_folders)
+        return bool(sides[1]) and sides[0].isdisjoint(sides[1]) and not has_folders
 
     def _is_list(self, file: Path) -> bool:
         with suppress(RcnnError):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..errors import RcnnError, listed
 from .files import composed
+from .names import split_in
 
 # These say what kind of file a folder holds, and not which images.
 _KINDS = re.compile(r"(jpeg)?images?|imgs?|annotations?|ann(ot?)?s?|labels?|xmls?|txts?")
@@ -40,35 +41,38 @@ def pair_files(folder: Path, labels: Iterable[Path], images: Iterable[Path]) -> 
 
 
 def _paired(folder: Path, stem: str, labels: list[Path], images: list[Path]) -> Iterator[Pair]:
-    taken, is_in_a_folder_of_images = set(), False
-    for own in _by_place(folder, labels):
-        nearness = {image: _nearness(folder, own[0], image) for image in images}
-        nearest = [image for image in images if nearness[image] == max(nearness.values())]
-        taken.update(nearest)
-        is_in_a_folder_of_images |= any(map(_is_among_images, nearest))
+    """A label takes the images of its own place, or else the nearest that no other label has."""
+    labels_at, images_at = _by_place(folder, labels), _by_place(folder, images)
+    free = [image for place, own in images_at.items() if place not in labels_at for image in own]
+    taken = set()
+    for place, own in labels_at.items():
+        rivals = images_at.get(place) or [i for i in free if _may_pair(folder, own[0], i)]
+        nearness = [_nearness(folder, own[0], image) for image in rivals]
+        best = max(nearness, default=None)
+        taken.update(nearest := [image for image, each in zip(rivals, nearness) if each == best])
         yield Pair(stem, own, nearest)
     # Segmentation masks have their images' names.
-    is_in_a_folder_of_images |= not labels and any(map(_is_among_images, images))
-    rest = [i for i in images if i not in taken and _is_among_images(i) >= is_in_a_folder_of_images]
-    yield from (Pair(stem, [], own) for own in _by_place(folder, rest))
+    has_folders_of_images = any(map(_is_among_images, taken or images))
+    rest = [i for i in free if i not in taken and _is_among_images(i) >= has_folders_of_images]
+    yield from (Pair(stem, [], own) for own in _by_place(folder, rest).values())
 
 
-def _by_place(folder: Path, files: list[Path]) -> Iterable[list[Path]]:
+def _by_place(folder: Path, files: list[Path]) -> dict[tuple[str, ...], list[Path]]:
     groups = defaultdict(list)
     for file in files:
         groups[place_of(folder, file)].append(file)
-    return groups.values()
+    return dict(groups)
+
+
+def _may_pair(folder: Path, label: Path, image: Path) -> bool:
+    splits = {split_in(folders_of(folder, file)) for file in (label, image)}
+    return len(splits - {None}) < 2
 
 
 def _nearness(folder: Path, label: Path, image: Path) -> tuple[int, ...]:
-    here, there = (place_of(folder, file) for file in (label, image))
-    words = [set(re.findall(r"[^\W_]+", " ".join(place).lower())) for place in (here, there)]
-    return (
-        label.parent == image.parent,
-        here == there,
-        len(words[0] & words[1]),
-        _is_among_images(image),
-    )
+    places = (" ".join(place_of(folder, file)).lower() for file in (label, image))
+    here, there = (set(re.findall(r"[^\W_]+", place)) for place in places)
+    return len(here & there), _is_among_images(image), label.parent == image.parent
 
 
 def _is_among_images(image: Path) -> bool:

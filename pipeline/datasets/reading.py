@@ -1,6 +1,7 @@
 """From a folder to a checked `Dataset`: its format, its images and its classes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -38,11 +39,14 @@ def open_source(path: Path) -> Source:
         _refuse_other_formats([path])
         return CocoSource(folder, files, [path])
     xml = [] if path.is_file() else voc_files(files)
-    # A few files in VOC's format are strays, if another format describes the images.
-    if not xml or 2 * len(xml) <= len(with_suffix(files, *IMAGE_SUFFIXES)):
+    # A few files in VOC's format are strays, if another format describes far more images.
+    stems = {file.stem for file in with_suffix(files, *IMAGE_SUFFIXES)}
+    if not xml or 2 * len(xml) < len(stems):
         if path.is_dir() and (documents := coco_files(files)):
-            return CocoSource(folder, files, documents)
-        if len(texts := yolo_files(files)) > len(xml):
+            source = CocoSource(folder, files, documents)
+            if not xml or _image_count(source) > 2 * len(xml):
+                return source
+        if len(texts := yolo_files(files)) > 2 * len(xml):
             return YoloSource(folder, files, texts, path)
     if xml:
         return VocSource(folder, files, xml)
@@ -51,6 +55,12 @@ def open_source(path: Path) -> Source:
         f"{path}: holds no annotations of VOC (.xml) or COCO (.json), and no images with YOLO's "
         "(.txt, in UTF-8)"
     )
+
+
+def _image_count(source: Source) -> int:
+    with suppress(RcnnError):
+        return len(source.ids())
+    return 0
 
 
 def _refuse_other_formats(files: list[Path]) -> None:

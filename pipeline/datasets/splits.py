@@ -43,7 +43,11 @@ def scored_split(source: Source, name: str | None, notes: list[str]) -> Split:
         return _own_or_drawn(source, None, None, notes)[1]  # as a workspace draws it
     if name := name or _test_name(source, None):
         return named(source, name)
-    return named(source, names[0] if _is_all_one_split(source) else "all")
+    if _is_all_one_split(source):
+        return named(source, names[0])
+    if trained := [each for each in names if each in ("train", "trainval")]:
+        notes.append(f"There is no test split, so all images are scored, {trained[0]}'s too.")
+    return named(source, "all")
 
 
 def named(source: Source, name: str) -> Split:
@@ -89,7 +93,7 @@ def _own_or_drawn(
         if train == "train" and test == "test" and (val := _validation_name(source)):
             both = [*named(source, train).ids, *source.split(val)]
             return Split("trainval", list(dict.fromkeys(both))), named(source, test)
-    if train and test:
+    if train and test and train != "all":
         return named(source, train), named(source, test)
 
     held_out = named(source, test) if test else None

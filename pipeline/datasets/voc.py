@@ -35,7 +35,7 @@ class VocSource(PairedSource):
 def voc_files(files: list[Path]) -> list[Path]:
     """The XML files that are annotations, or that are meant as such and will be found faulty."""
     xml, pictured = with_suffix(files, ".xml"), by_stem(with_suffix(files, *IMAGE_SUFFIXES))
-    if not any(root_tag(file) in ("annotation", None) for file in xml):
+    if not any(root_tag(file) == "annotation" for file in xml):
         return []
     return [f for f in xml if f.stem in pictured or root_tag(f) in ("annotation", None)]
 

@@ -12,7 +12,7 @@ from .annotation import Annotation, Box, Object
 from .files import IMAGE_SUFFIXES, YAML_SUFFIXES, composed, with_suffix
 from .names import split_in
 from .paired_source import PairedSource
-from .pairing import Pair, by_stem, folders_of
+from .pairing import by_stem, folders_of, place_of
 from .text import number, numbered_lines, read_text, whole_number
 
 MAX_YAML_BYTES = 1_000_000
@@ -33,7 +33,11 @@ class YoloSource(PairedSource):
         self.declared_classes = [self._names[index] for index in sorted(self._names)]
         if not self._names:
             self.notes.append("No data.yaml or classes.txt names the classes, so they are numbers.")
-        self._labelled_groups = {self._group(p) for p in self.pairs.values() if p.labels}
+        labelled = [(pair.images or pair.labels)[0] for pair in self.pairs.values() if pair.labels]
+        self._labelled_folders = {file.parent for file in labelled}
+        self._labelled_places = {place_of(folder, file) for file in labelled}
+        if bare := sum(not pair.labels and self.is_labelled(id) for id, pair in self.pairs.items()):
+            self.notes.append(f"Images taken as background, for having no label file: {bare}.")
 
     def read(self, file: Path, id: str, image: Path | None) -> Annotation:
         objects = []
@@ -49,7 +53,12 @@ class YoloSource(PairedSource):
         return Annotation(id, str(file), image, None, objects, in_fractions=True)
 
     def is_labelled(self, id: str) -> bool:
-        return id in self.pairs and self._group(self.pairs[id]) in self._labelled_groups
+        """Pictures in other folders, such as a training run's plots, are not part of it."""
+        if id not in self.pairs or self.pairs[id].labels:
+            return id in self.pairs
+        place = place_of(self.folder, image := self.pairs[id].images[0])
+        is_below = any(place[:end] in self._labelled_places for end in range(1, len(place) + 1))
+        return is_below or image.parent in self._labelled_folders
 
     def split_names(self) -> list[str]:
         taken = {id for ids in self._declared.values() for id in ids}
@@ -59,9 +68,6 @@ class YoloSource(PairedSource):
 
     def split(self, name: str) -> list[str]:
         return self._declared.get(name) or super().split(name)
-
-    def _group(self, pair: Pair) -> object:
-        return self.split_of(pair) or (pair.images or pair.labels)[0].parent
 
     def _name(self, label: str) -> str:
         if (index := whole_number(label)) is None or index < 0:
@@ -78,9 +84,9 @@ class YoloSource(PairedSource):
             entries = self._settings.get(name) or []
             entries = entries if isinstance(entries, list) else [entries]
             ids = list(dict.fromkeys(id for entry in entries for id in self._ids_in(str(entry))))
-            if any(map(self.is_labelled, ids)) and all(
-                set(ids) != set(other) for other in splits.values()
-            ):
+            if entries and not ids and name != "test":  # Roboflow always names a test folder.
+                self.notes.append(f"The YAML file's {name}, {entries[0]}, is not there.")
+            if any(map(self.is_labelled, ids)) and all({*ids} != {*own} for own in splits.values()):
                 splits[name] = ids
         return splits
 
@@ -88,17 +94,20 @@ class YoloSource(PairedSource):
         """A folder or a list. Its path is often another machine's, so only its end is trusted."""
         parts = tuple(part.lower() for part in PureWindowsPath(composed(entry)).parts)
 
-        def has(file: Path, ending: tuple[str, ...]) -> bool:
-            own = "/".join((*folders_of(self.folder, file), file.name))
-            return f"/{'/'.join(ending)}/" in f"/{composed(own).lower()}/"
+        def spelled(file: Path) -> str:
+            return f"/{composed('/'.join((*folders_of(self.folder, file), file.name))).lower()}/"
 
+        paths = {id: spelled(pair.images[0]) for id, pair in self.pairs.items() if pair.images}
         for ending in (parts[start:] for start in range(len(parts))):
-            if split_in(ending) != split_in(parts[-2:]):
+            if split_in(ending[::-1]) != split_in(parts[:-3:-1]):
                 continue
+            text = f"/{'/'.join(ending)}/"
             for file in self._texts:
-                if file.name.lower() == ending[-1] and has(file, ending):
+                if spelled(file).endswith(text):
                     return self.listed_in(file)
-            if ids := [id for id, p in self.pairs.items() if p.images and has(p.images[0], ending)]:
+            at_the_root = [id for id, path in paths.items() if path.startswith(text)]
+            ids = at_the_root or [id for id, path in paths.items() if text in path]
+            if ids := list(filter(self.is_labelled, ids)) or ids:
                 return ids
         return []
 
@@ -149,16 +158,23 @@ def class_names(file: Path) -> dict[int, str]:
 
 
 def _description(files: list[Path]) -> tuple[Path | None, dict[str, Any]]:
-    """The file that names the classes, and its settings if it is YAML."""
-    described = [f for f in with_suffix(files, *YAML_SUFFIXES) if "names" in read_text(f)]
-    described = [file for file in described if "names" in _read_yaml(file)]
+    """The file that names the classes, and the settings of any YAML file."""
+    described = {f: _read_yaml(f) for f in with_suffix(files, *YAML_SUFFIXES) if _describes(f)}
+    named = [file for file, settings in described.items() if "names" in settings]
     lists = [f for f in files if f.name.lower() in _NAME_LISTS or f.suffix.lower() == ".names"]
-    if not (found := sorted(described or lists, key=lambda f: (len(f.parts), f.stem != "data"))):
-        return None, {}
-    for other in found[1:]:
-        if class_names(other) != class_names(found[0]):
+    lists = [file for file in lists if file.name != "coco.names"] or lists  # Darknet brings it.
+    found = sorted(
+        named or lists, key=lambda f: (-len(class_names(f)), len(f.parts), f.stem != "data")
+    )
+    for other in found[1:]:  # labelImg's list grows as classes are met.
+        if not class_names(other).items() <= class_names(found[0]).items():
             raise RcnnError(f"{found[0]} and {other} name different classes: keep one of them")
-    return found[0], _read_yaml(found[0]) if described else {}
+    settings = described[found[0]] if named else next(iter(described.values()), {})
+    return next(iter(found), None), settings
+
+
+def _describes(file: Path) -> bool:
+    return bool(re.search(r"(?m)^[\s{\"']*(names|train)\W*:", read_text(file)))
 
 
 def _read_yaml(file: Path) -> dict[str, Any]:

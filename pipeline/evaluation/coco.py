@@ -7,6 +7,7 @@ object, all at once: each of those 40 settings is a bit.
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -137,7 +138,7 @@ def _match(
     image = label = -1
     rank = owned = 0
     for row in by_image:
-        i = order[row]
+        i = int(order[row])
         if images[i] != image or labels[i] != label:
             image, label, rank, owned = images[i], labels[i], 0, 0
             for j in range(starts[image], starts[image] + counts[image]):
@@ -177,13 +178,13 @@ def _insert(near: np.ndarray, ious: np.ndarray, place: int, new: int, iou: float
 
 
 @compiled()
-def _settings(iou: float, sizes: int) -> int:
+def _settings(iou: float, sizes: Any) -> int:
     """Those whose threshold `iou` reaches, and whose size is among `sizes`."""
     steps = settings = 0
     for step in range(_STEPS):
         steps |= (iou >= THRESHOLDS[step]) << step
     for size in range(len(_SIZES)):
-        settings |= (steps << size * _STEPS) * (np.int64(sizes) >> size & 1)
+        settings |= (steps << size * _STEPS) * (int(sizes) >> size & 1)
     return settings
 
 

@@ -12,13 +12,19 @@ from ..boxes.detections import Detections
 from ..evaluation.voc import GroundTruth, nearest_objects
 
 _MOST_JUDGED = 1000
+_JUDGED_A_CLASS, _ENOUGH, _CLEAR_SHARE = 10, 5, 0.8
 _ON_AN_OBJECT = 0.5  # IoU
 _CLEAR_GAIN = 0.2  # as a share of the detections that are judged
 
 
-def best_rows(scores: np.ndarray, is_scored: np.ndarray, truth: GroundTruth) -> np.ndarray:
+def best_of(detections: Detections, truth: GroundTruth) -> Detections:
     """No more than there are objects, so that most of a fair detector's are right."""
-    rows, count = np.flatnonzero(is_scored), min(_MOST_JUDGED, len(truth.boxes))
+    count = min(_MOST_JUDGED, len(truth.boxes))
+    return detections[best_rows(detections.scores, detections.images >= 0, count)]
+
+
+def best_rows(scores: np.ndarray, is_eligible: np.ndarray, count: int) -> np.ndarray:
+    rows = np.flatnonzero(is_eligible)
     return rows if len(rows) <= count else rows[np.argpartition(-scores[rows], count)[:count]]
 
 
@@ -55,16 +61,28 @@ def better_layout(detections: Detections, truth: GroundTruth, layout: str) -> st
     return best if is_far_better(shares[best], share_on_objects(detections, truth)) else None
 
 
-def better_numbering(mentions: np.ndarray, taken: np.ndarray, under: np.ndarray) -> dict[int, int]:
-    """A class for each mention, if some pairing of them at least halves the wrong classes.
+def seeming_classes(
+    detections: Detections, taken: np.ndarray, truth: GroundTruth
+) -> dict[int, int]:
+    """For each label whose best detections lie on a class that its own label misses: that class.
 
-    The arrays have, for each detection: its mention, the class taken for it, and `classes_under`.
+    `taken` has the class that each label is taken for.
     """
-    pairs = Counter(zip(mentions[under >= 0].tolist(), under[under >= 0].tolist()))
-    pairing, right, judged = {}, 0, pairs.total()
-    for (mention, label), count in pairs.most_common():
-        if mention not in pairing and label not in pairing.values():
-            pairing[mention], right = label, right + count
-    wrong_before, wrong = judged - ((taken == under) & (under >= 0)).sum(), judged - right
-    is_clear = wrong_before - wrong >= _CLEAR_GAIN * len(under) and 2 * wrong <= wrong_before
-    return pairing if judged and is_clear else {}
+    objects, is_scored = np.bincount(truth.labels), detections.images >= 0
+    served, seeming = set(), {}
+    for label, own in enumerate(taken.tolist()):
+        rows = best_rows(
+            detections.scores, is_scored & (detections.labels == label), _JUDGED_A_CLASS
+        )
+        under = Counter(
+            each for each in classes_under(detections[rows], truth).tolist() if each >= 0
+        )
+        if own in under:
+            served.add(own)
+        for other, count in under.most_common(1):
+            is_clear = (
+                count >= min(_ENOUGH, objects[other]) and count >= _CLEAR_SHARE * under.total()
+            )
+            if is_clear and other != own:
+                seeming[label] = other
+    return {label: other for label, other in seeming.items() if other not in served}

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -85,8 +86,15 @@ class ImageFinder:
 
     @cached_property
     def _other_names(self) -> set[str]:
-        others = (id for id in self._source.ids() if id not in self._places)
-        return {ending for id in others for ending in _endings(id.strip())}
+        names, source = [], self._source
+        for id in set(source.ids()).difference(self._places):
+            names.append(id.strip())
+            with suppress(RcnnError):
+                if file := source.image(id):
+                    names.append(
+                        composed(file.relative_to(source.folder).with_suffix("").as_posix())
+                    )
+        return {ending for name in names for ending in _endings(name)}
 
     @cached_property
     def _scored_numbers(self) -> dict[str, int]:
@@ -94,6 +102,7 @@ class ImageFinder:
 
     @cached_property
     def _other_numbers(self) -> Collection[str]:
+        self._source.ids()  # It has read only the files that it was asked about.
         return self._source.numbering(self._places).images
 
     @cached_property

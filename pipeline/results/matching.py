@@ -47,9 +47,8 @@ class ResultReader:
     def _matched(self, found: Found, is_ours: bool) -> Results:
         notes: list[str] = []
         detections = self._on_images(found, notes)
-        best = detections[fit.best_rows(detections.scores, detections.images >= 0, self._truth)]
-        names = self._class_names(found, best, notes)
-        if not is_ours and len(best):
+        names = self._class_names(found, detections, notes)
+        if not is_ours and len(best := fit.best_of(detections, self._truth)):
             self._check_boxes(found, best, notes)
         classes = list(dict.fromkeys(filter(None, names)))
         labels = np.array([classes.index(name) if name else -1 for name in names], np.int32)
@@ -71,10 +70,7 @@ class ResultReader:
         if len(ways) == 1:
             return ways[0]
         own, by_stem = (
-            fit.share_on_objects(
-                way[fit.best_rows(way.scores, way.images >= 0, self._truth)], self._truth
-            )
-            for way in ways
+            fit.share_on_objects(fit.best_of(w, self._truth), self._truth) for w in ways
         )
         if not fit.is_far_better(by_stem, own):
             return ways[0]
@@ -92,7 +88,9 @@ class ResultReader:
             raise RcnnError("its boxes are fractions, and the dataset lacks some images' sizes")
         return replace(detections, boxes=detections.boxes * sides)
 
-    def _class_names(self, found: Found, best: Detections, notes: list[str]) -> list[str | None]:
+    def _class_names(
+        self, found: Found, detections: Detections, notes: list[str]
+    ) -> list[str | None]:
         """For each mention; None for a number that stands for no class."""
         names = [self._stated_name(each) for each in found.classes]
         if not (numbered := [index for index, name in enumerate(names) if name is None]):
@@ -101,15 +99,16 @@ class ResultReader:
         for index in numbered:
             names[index] = numbers.get(keys[index])
         taken = np.array([self._labels.get(folded(name or ""), -1) for name in names])
-        under = fit.classes_under(best, self._truth)
-        if not self._given and (
-            better := fit.better_numbering(best.labels, taken[best.labels], under)
-        ):
-            seeming = {keys[index]: self._dataset.classes[better[index]] for index in better}
+        others = {} if self._given else fit.seeming_classes(detections, taken, self._truth)
+        seeming = {keys[i]: self._dataset.classes[others[i]] for i in numbered if i in others}
+        # One class that is taken for another may be a weak detector's own mistake.
+        if len(set(seeming.values())) > 1 or seeming.keys() - numbers.keys():
             raise RcnnError(
                 f"its class numbers would be read as {_shown(numbers)}, but they fit the objects "
                 f"far better as {_shown(seeming)}: give their names with --classes"
             )
+        if seeming:
+            notes.append(f"has a class number that fits the objects better as {_shown(seeming)}.")
         if self._given or not (self._source.is_coco and found.layout == "sized"):
             notes.append(f"has class numbers, taken as {_shown(numbers)}. --classes gives others.")
         return names

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..datasets.files import visible_files
 from ..datasets.names import folded
+from ..datasets.pairing import place_of
 from ..datasets.results import TO_DEVKIT
 from ..datasets.text import number, numbered_lines, whole_number
 from ..datasets.yolo import LARGEST_FRACTION, read_fractions
@@ -35,7 +36,7 @@ def read_text_files(
         # One for an image that the dataset lacks must be an error, and so is read too.
         folders = {file.parent for file in by_image}
         others = [f for f in set(files) - set(by_image) if f.parent in folders and _has_rows(f)]
-        return _read_by_image(sorted([*by_image, *others]), is_yolos)
+        return _read_by_image(folder, sorted([*by_image, *others]), is_yolos)
     if not (by_class := [*by_class, *((unquote(stem), file) for stem, file in bare)]):
         lists = [str(file) for file in visible_files(folder, (".json",))]
         hint = f"; to score {listed(lists, 1)}, name that file" if lists else ""
@@ -77,18 +78,14 @@ def _is_yolos(file: Path) -> bool:
     return False
 
 
-def _read_by_image(files: list[Path], is_yolos: bool) -> Found:
+def _read_by_image(folder: Path, files: list[Path], is_yolos: bool) -> Found:
     collector = Collector()
     for file in files:
+        image = "/".join((*place_of(folder, file), file.stem)), None
         if is_yolos:
-            _read_yolos(file, collector)
+            _read_yolos(file, image, collector)
         else:
-            _read_lines(
-                file,
-                collector,
-                lambda first, file=file: ((file.stem, None), _class(first)),
-                "class",
-            )
+            _read_lines(file, collector, lambda first, image=image: (image, _class(first)), "class")
     return collector.found("fractions" if is_yolos else "corners")
 
 
@@ -96,7 +93,7 @@ def _class(text: str) -> tuple[str | None, int | None]:
     return (text, None) if (index := whole_number(text)) is None else (None, index)
 
 
-def _read_yolos(file: Path, collector: Collector) -> None:
+def _read_yolos(file: Path, image: tuple[str, None], collector: Collector) -> None:
     classes, scores, boxes = [], [], []
     for line_number, line in numbered_lines(file):
         label, *fields = line.split()
@@ -108,7 +105,7 @@ def _read_yolos(file: Path, collector: Collector) -> None:
         except ValueError as error:
             raise RcnnError(f"{file}, line {line_number}: {error}") from None
         classes.append(_class(label))
-    collector.add([(file.stem, None)] * len(boxes), classes, scores, boxes, lambda _: str(file))
+    collector.add([image] * len(boxes), classes, scores, boxes, lambda _: str(file))
 
 
 def _read_lines(

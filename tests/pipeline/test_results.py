@@ -12,7 +12,7 @@ from rcnn.pipeline.datasets.reading import open_source, read_truth
 from rcnn.pipeline.datasets.results import coco_results, devkit_files
 from rcnn.pipeline.results.class_numbers import parse_class_numbers
 from rcnn.pipeline.results.matching import ResultReader
-from support import box, detections, voc_object, voc_xml, write
+from support import box, detections, picture, voc_object, voc_xml, write
 
 BBOX, OTHER = [30, 20, 20, 30], [60, 45, 35, 30]
 
@@ -193,3 +193,37 @@ def test_more_images_and_classes_than_are_scored_are_left_out_and_counted(tmp_pa
     assert "1 detections on images that are not scored" in notes
     assert "2 detections of class numbers that the dataset lacks" in notes
     assert "none of its detections" in scored(data, [hit("bolt", 1)])[0]
+
+
+def test_two_rare_classes_that_are_swapped_are_noticed(tmp_path):
+    data = coco_truth(tmp_path, [f"p{i}.jpg" for i in range(40)], "abc")
+    content = json.loads(data.read_text())
+    for index, each in enumerate(objects := content["annotations"]):
+        each["category_id"] = 1 if index > 3 else 2 + index % 2
+    found = [
+        each | {"score": 1, "category_id": (1, 3, 2)[each["category_id"] - 1]} for each in objects
+    ]
+    assert "far better as 2=c, 3=b" in scored(write(data, content), found)[0]
+
+
+def test_a_detector_that_scores_every_box_for_every_class_is_not_doubted(tmp_path):
+    data = coco_truth(tmp_path, [f"p{i}.jpg" for i in range(30)], ["cat", "dog"])
+    found = [
+        hit(
+            i + 1, 1 + label, [BBOX, OTHER][i % 2], score=(0.9, 0.3)[label] - 0.1 * (label != i % 2)
+        )
+        for i in range(30)
+        for label in (0, 1)
+    ]
+    assert scored(data, found) == (1, "")
+
+
+def test_results_on_a_stem_that_both_splits_have_go_by_their_folders(tmp_path):
+    for seed, split in enumerate(("train", "val")):
+        write(tmp_path / f"data/{split}/images/3.jpg", picture(seed=seed))
+        write(tmp_path / f"data/{split}/labels/3.txt", "0 0.4 0.4375 0.2 0.375")
+    wrong = hit(None, 0, OTHER, file_name="/x/train/images/3.jpg", score=1)
+    assert scored(tmp_path / "data", [wrong, hit(None, 0, file_name="/x/val/images/3.jpg")])[0] == 1
+    write(tmp_path / "runs/train/labels/3.txt", "0 0.1 0.1 0.1 0.1 1")
+    write(tmp_path / "runs/val/labels/3.txt", "0 0.4 0.4375 0.2 0.375 0.9")
+    assert compare([tmp_path / "runs"], tmp_path / "data", thorough=False).runs[0].map == 1

@@ -145,3 +145,41 @@ def test_a_name_that_no_results_file_can_hold_is_refused_at_once(pairs):
         read(pairs("a\nb", "c"))
     with pytest.raises(RcnnError, match="too long"):
         read(pairs("c", name="猫" * 80))
+
+
+@pytest.mark.parametrize("outer", [("train", "test"), ("bccdTrain", "bccdTest")])
+def test_class_folders_within_a_split_are_no_splits(pairs, outer):
+    folder = pairs(f"{outer[0]}/test_tube/a", f"{outer[0]}/car/b", f"{outer[1]}/train/c")
+    assert read(folder)[:2] == (["a", "b"], ["c"])
+
+
+@pytest.mark.parametrize("name", ["test_samples.txt", "test.txt", "bad_train_images.txt"])
+def test_a_list_of_a_few_images_never_lets_the_test_folder_train(pairs, name):
+    write((folder := pairs("train/a", "train/b", "test/c", "test/d")) / name, "c")
+    assert read(folder)[0] == ["a", "b"]
+
+
+def test_the_lists_of_a_cross_validation_are_no_split(pairs):
+    folder = pairs(*"ab")
+    for name, id in zip(("train_fold0", "val_fold0", "train_fold1", "val_fold1"), "abba"):
+        write(folder / f"{name}.txt", id)
+    assert "seeded draw" in read(folder)[2][0]
+
+
+def test_masks_and_a_converted_copy_change_nothing(tmp_path):
+    expected = read_dataset(open_source(voc_folder(tmp_path))).to_json()
+    for id in "abc":
+        write(tmp_path / f"Annotations/{id}.png", picture())
+        write(tmp_path / f"SegmentationClass/{id}.png", picture())
+    write(tmp_path / "voc_coco.json", {"images": [], "categories": [], "annotations": []})
+    assert read_dataset(open_source(tmp_path)).to_json() == expected
+
+
+def test_a_label_never_takes_the_image_of_another_split(pairs):
+    ((folder := pairs("train/1", "train/2", "test/1")) / "test/1.jpg").unlink()
+    with pytest.raises(RcnnError, match=r"test.1\.xml: its image is missing"):
+        read(folder)
+
+
+def test_all_may_train_but_for_the_test_split(pairs):
+    assert read(pairs("train/a", "bus/b", "test/c"), train_split="all")[:2] == (["a", "b"], ["c"])

@@ -102,11 +102,18 @@ def test_lines_as_tools_write_them_and_polygons(tmp_path, text):
 
 def test_no_labels_mean_background_unless_a_whole_split_has_none(tmp_path):
     write(yolo(tmp_path) / "labels/train/a.txt", "")
-    for name in ("images/train/d.jpg", "images/test/e.jpg", "runs/plot.png"):
+    for name in ("images/train/d.jpg", "images/test/e.jpg", "runs/detect/train/labels.jpg"):
         write(tmp_path / name, picture(seed=len(name)))
     dataset = read(tmp_path)
     assert [(each.id, len(each.boxes)) for each in dataset.train] == [("a", 0), ("b", 1), ("d", 0)]
-    assert dataset.test_split == "val"
+    assert (dataset.test_split, "no label file: 1" in dataset.notes[1]) == ("val", True)
+
+
+def test_the_yaml_files_splits_need_no_names_and_one_that_is_not_there_is_named(tmp_path):
+    lists = {"s1.txt": "c.jpg\nb.jpg", "s2.txt": "a.jpg", "data.yaml": "train: s1.txt\nval: s2.txt"}
+    assert read(yolo(tmp_path, "images", "labels", lists)).test[0].id == "a"
+    (tmp_path / "s2.txt").unlink()
+    assert "The YAML file's val, s2.txt, is not there." in read(tmp_path).notes
 
 
 def test_classes_with_no_names_go_by_their_numbers(tmp_path):
