@@ -94,7 +94,7 @@ def _network(start: Start, device: torch.device) -> _Answers:
 
 
 def _step(start: Start, device: torch.device) -> _Answers:
-    """The gradients of the whole network."""
+    """How far the weights move at a rate of 1, and their gradient."""
     backbone, _ = load_network(start.spec, start.weights, ["pool5"])
     has_norms = any(isinstance(each, nn.BatchNorm2d) for each in backbone.modules())
     sampling = Sampling(
@@ -110,18 +110,25 @@ def _step(start: Start, device: torch.device) -> _Answers:
         for module in objective.model.modules():
             if isinstance(module, nn.Dropout):  # Each kind of device has its own random numbers.
                 module.p = 0
-        plain, still = (
+        plain, schedule = (
             copy.deepcopy(objective.model).train(),
-            Sgd(_TRIES_OF_A_STEP, 0, 1, 1, 0.9, 0),
+            Sgd(_TRIES_OF_A_STEP, 1, 1, 1, 0.9, 0),
         )
-        trainer = Trainer(objective, still, seed=0, device=device, precision=start.spec.precision)
+        trainer = Trainer(
+            objective, schedule, seed=0, device=device, precision=start.spec.precision
+        )
         for _ in trainer.steps():
-            if _gradients(trainer.model).isfinite().all():
+            if _moved(plain, trainer.model).any():
                 break
     batch = draws.training(trainer.step - 1)
     logits = plain(objective.warp.of_image(_picture(), batch.boxes))
     cross_entropy(logits, torch.from_numpy(batch.labels)).backward()
-    return _gradients(trainer.model), _gradients(plain)
+    rates = {name: 2 if name.endswith("bias") else 1 for name, _ in plain.named_parameters()}
+    expected = [
+        torch.zeros_like(each) if each.grad is None else rates[name] * each.grad
+        for name, each in plain.named_parameters()
+    ]
+    return _moved(plain, trainer.model), torch.cat([each.flatten() for each in expected])
 
 
 def _width(start: Start) -> int | None:
@@ -130,5 +137,7 @@ def _width(start: Start) -> int | None:
     return None if start.weights.keys() >= set(needed) else 64
 
 
-def _gradients(model: nn.Module) -> torch.Tensor:
-    return torch.cat([each.grad.flatten() for each in model.parameters() if each.grad is not None])
+@torch.no_grad()
+def _moved(before: nn.Module, after: nn.Module) -> torch.Tensor:
+    pairs = zip(before.parameters(), after.parameters(), strict=True)
+    return torch.cat([(old - new.cpu()).flatten() for old, new in pairs])

@@ -38,5 +38,5 @@ def refuse_newer(path: object, found: int, known: int) -> None:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """A GPU's. MPS has no class of error for it."""
-    return "out of memory" in str(error)
+    """A GPU's. MPS, cuBLAS and cuDNN have no class of error for it."""
+    return "out of memory" in str(error) or "ALLOC_FAILED" in str(error)

@@ -160,6 +160,7 @@ def pretending(kind, cards=1, free_bytes=2**34):
             patch.setattr(getattr(torch, kind), name, lambda *_, a=answer, **__: a, raising=False)
         patch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
         patch.setattr(torch._C, "_group_tensors_by_device_and_dtype", grouped)
+        patch.setattr(torch.cuda, "device", nullcontext)
         patch.setattr(torch.backends.mps, "is_available", lambda: kind == "mps")
         patch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
         patch.setattr(torch.autocast, "__init__", lambda s, _, *a, **k: autocast(s, "cpu", *a, **k))

@@ -71,7 +71,9 @@ def _finetuning(trial: Trial, start: Start, backbone: Backbone) -> tuple[Cost, W
             scratch, first = rows * width, own.batch_size
         else:
             bank = PixelBank(trial.images, file, trial.device)
-            scratch, first = BYTES_A_PIXEL * sum(map(area, trial.split.training)), _FIRST_BATCH
+            scratch = BYTES_A_PIXEL * sum(map(area, trial.split.training))
+            # A CPU may take a minute over a whole batch. A GPU plans anew for each size.
+            first = _FIRST_BATCH if trial.device.type == "cpu" else own.batch_size
         objective = WindowClassification(start, draws, bank, trial.device)
         train = trial.steps(objective, schedule)
 
@@ -104,7 +106,7 @@ def _features(trial: Trial, extractor: WarpedFeatures) -> tuple[Cost, dict[str, 
             sizes.append(sum(each.nbytes for each in rows.values()) / len(rows["pool5"].scale))
         return sum(map(len, own))
 
-    seconds = seconds_each(extract, 1, _MOST_IMAGES) / trial.devices
+    seconds = seconds_each(extract, trial.jobs_at_once, _MOST_IMAGES) / trial.devices
     regions = trial.regions(trial.everything) + sum(len(s.gt_boxes) for s in trial.dataset.train)
     size = regions * (float(np.mean(sizes)) + _BYTES_A_BOX * len(last))
     return Cost("features", regions * seconds, size, rate=rate(seconds, "regions")), last

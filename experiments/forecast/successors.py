@@ -22,7 +22,7 @@ from ...stages.train import batching_of, head_spec
 from ...stages.train_end_to_end import heads_and_weights
 from .trial import Cost, Trial, rate, seconds_each
 
-_FIRST_IMAGES, _MOST_IMAGES, _MOST_STEPS = 2, 128, 32
+_MOST_IMAGES, _MOST_STEPS = 128, 32
 _COPIES_OF_THE_WEIGHTS = 6  # Two checkpoints overlap, and each has AdamW's two moments too.
 
 
@@ -49,7 +49,9 @@ def costs(trial: Trial) -> Iterator[Cost]:
         jobs = [[partial(heads.predict, maps[0], size, boxes)]] * count
         return len(list(map_ahead(jobs, trial.device)))
 
-    each = seconds_each(detect, _FIRST_IMAGES, _MOST_IMAGES) + seconds * ("maps" not in run.stages)
+    each = seconds_each(detect, max(2, trial.jobs_at_once), _MOST_IMAGES) + seconds * (
+        "maps" not in run.stages
+    )
     yield Cost("detect", len(trial.split.scored) * each, rate=rate(each, "images"))
 
 
@@ -64,7 +66,7 @@ def _maps(trial: Trial) -> tuple[list[FeatureMap], float]:
         maps[:] = trunk.stream(islice(cycle(trial.images), count))
         return count
 
-    seconds = seconds_each(compute, _FIRST_IMAGES, _MOST_IMAGES)
+    seconds = seconds_each(compute, max(2, trial.jobs_at_once), _MOST_IMAGES)
     return maps[: len(trial.images)], seconds
 
 

@@ -57,6 +57,7 @@ class Trial:
         self.run, self.dataset, self.split = run, dataset_of(run), split_of(run)
         self.device = choose_device(run.machine.device)
         self.devices = len(every_device(run.machine.device))
+        self.jobs_at_once = run.machine.cores if self.device.type == "cpu" else 1
         training = self.split.training
         chosen = np.random.default_rng(0).permutation(len(training))[:_IMAGES]
         # Training needs objects, whichever few of them it gets.

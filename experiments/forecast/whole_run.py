@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rich.filesize import decimal
 
 from ...cache.store import MissingArtefact
-from ...pipeline.errors import RcnnError
+from ...pipeline.errors import RcnnError, reason
 from ...pipeline.hardware.cores import limit_threads
 from ...stages.engine.building import build
 from ...stages.engine.durations import duration
@@ -79,8 +79,8 @@ def announce(run: Run, target: str) -> None:
         return
     try:
         whole = forecast(run, stages)
-    except RcnnError as error:  # If it holds for the whole dataset, its stage will stop with it.
-        log.warning("this run's cost is unknown: %s", error)
+    except (RcnnError, RuntimeError) as error:  # If the run meets it too, its stage will say so.
+        log.warning("this run's cost is unknown: %s", reason(error))
         return
     if run.machine.cluster:
         log.info("This run will take about %s of disk.", decimal(int(whole.size)))

@@ -44,9 +44,8 @@ class YoloSource(PairedSource):
         for line_number, line in numbered_lines(file):
             try:
                 label, *fields = line.split()
-                fields = (
-                    fields[:4] if "kpt_shape" in self._settings else fields
-                )  # Keypoints follow.
+                if "kpt_shape" in self._settings:  # Keypoints follow the box.
+                    fields = fields[:4]
                 objects.append(Object(self._name(label), read_fractions(fields)))
             except ValueError as error:
                 raise RcnnError(f"{file}, line {line_number}: {error}") from None

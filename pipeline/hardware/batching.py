@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ..errors import is_out_of_memory
+from .devices import release_memory
 
 IN_KEYS = False  # Another batch size changes results only in their rounding.
 
@@ -122,5 +123,5 @@ def is_worth_uploading(device: torch.device, size: int) -> bool:
 
 
 def _free_memory(device: torch.device) -> int:
-    torch.cuda.empty_cache()  # What torch keeps from earlier work would count as taken.
+    release_memory()
     return torch.cuda.mem_get_info(device)[0]

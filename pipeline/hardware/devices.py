@@ -1,5 +1,6 @@
 """Which device runs the network, and in what precision."""
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -82,6 +83,18 @@ def lay_out_for_training(model: torch.nn.Module, device: torch.device) -> None:
             norm.register_forward_pre_hook(lambda _, given: (given[0].contiguous(),))
     else:
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def can_fuse_updates(model: torch.nn.Module) -> bool:
+    """On MPS, older fused optimisers ignore float16's loss scale (pytorch/pytorch#186360)."""
+    return not next(model.parameters()).is_mps or torch.__version__ >= "2.14"
+
+
+def release_memory() -> None:
+    """Give back to the card what torch keeps from finished work, for others to use or count."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @contextmanager

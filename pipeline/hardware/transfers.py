@@ -47,7 +47,8 @@ class Download:
             copier = _copier(device)
             copier.wait_stream(torch.cuda.current_stream(device))
             joined.record_stream(copier)
-            with torch.cuda.stream(copier):
+            # Without the first, leaving the stream would open the first card too.
+            with torch.cuda.device(device), torch.cuda.stream(copier):
                 joined = joined.to("cpu", non_blocking=True)
             self._arrival = copier.record_event()
         self._tensors = _views(joined.cpu(), tensors)

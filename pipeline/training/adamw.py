@@ -8,6 +8,8 @@ from typing import ClassVar
 import torch
 from torch import nn
 
+from ..hardware.devices import can_fuse_updates
+
 _WARMING_SHARE = 0.1
 
 
@@ -31,7 +33,8 @@ class AdamW:
             {"params": parameters, "factor": factor, "weight_decay": decay}
             for (factor, decay), parameters in members.items()
         ]
-        return torch.optim.AdamW(groups, self.learning_rate, betas=(0.9, 0.99), fused=True)
+        fused = can_fuse_updates(model)
+        return torch.optim.AdamW(groups, self.learning_rate, betas=(0.9, 0.99), fused=fused)
 
     def set_rate(self, optimiser: torch.optim.Optimizer, step: int) -> None:
         progress = (step + 0.5) / self.iterations

@@ -6,6 +6,8 @@ from typing import ClassVar
 import torch
 from torch import nn
 
+from ..hardware.devices import can_fuse_updates
+
 _RATE_DECAY = 0.1
 _BIAS_RATE_FACTOR = 2
 _NEW = ("head.", "backbone.new.")  # how the names of parameters start that were not pretrained
@@ -39,7 +41,8 @@ class Sgd:
             {"params": parameters, "factor": factor, "weight_decay": decay}
             for (factor, decay), parameters in members.items()
         ]
-        optimiser = torch.optim.SGD(groups, self.learning_rate, self.momentum, fused=True)
+        fused = can_fuse_updates(model)
+        optimiser = torch.optim.SGD(groups, self.learning_rate, self.momentum, fused=fused)
         # Fused, it would leave these unwritten if float16 overflowed and skipped its first step.
         for parameter in model.parameters():
             optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)

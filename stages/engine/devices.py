@@ -29,8 +29,9 @@ def scoring_device(run: Run, stage: str, regions: int) -> str:
     named = run.machine.device
     if named == "cpu" or (not named and regions < _REGIONS_TO_REPAY_A_GPU):
         return "cpu"
-    from ...pipeline.hardware.devices import choose_device, device_name
+    from ...pipeline.hardware.devices import choose_device, device_name, release_memory
 
+    release_memory()  # for the processes of detection
     device = choose_device(named)
     log.info("%s: scoring on %s", stage, device_name(device))
     return str(device)
@@ -49,8 +50,9 @@ def fill_shards(
     """Run a network's tasks on every device. They yield each image's `units` and bytes."""
     machine, devices, place = run.machine, [], run.machine.scheduler
     if not machine.cluster:
-        from ...pipeline.hardware.devices import device_name, every_device
+        from ...pipeline.hardware.devices import device_name, every_device, release_memory
 
+        release_memory()  # for the first card's worker
         devices = every_device(machine.device)
         place = ", ".join(map(device_name, devices))
         if devices[0] != "cpu":
