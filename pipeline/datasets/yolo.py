@@ -173,7 +173,7 @@ def _description(files: list[Path]) -> tuple[Path | None, dict[str, Any]]:
 
 
 def _describes(file: Path) -> bool:
-    return bool(re.search(r"(?m)^[\s{\"']*(names|train)\W*:", read_text(file)))
+    return bool(re.search(r"(?:^|[\s{,\"'])(names|train)\W*:", read_text(file)))
 
 
 def _read_yaml(file: Path) -> dict[str, Any]:

@@ -142,3 +142,8 @@ def test_a_label_file_without_its_image_is_an_error(tmp_path):
     (yolo(tmp_path) / "images/train/b.jpg").unlink()
     with pytest.raises(RcnnError, match=r"b\.txt: its image is missing"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["nc: 2\rnames:\r  - no\r  - cat\r", '{"names": ["no", "cat"]}'])
+def test_yaml_with_any_line_ends_or_none(tmp_path, text):
+    assert read(yolo(tmp_path, files={"data.yaml": text})).classes == ["cat", "no"]
