@@ -229,6 +229,8 @@ stages:
         persist: true
     - results/report.html:
         persist: true
+    - results/report-pictures:
+        persist: true
 plots:
 - results/plots/finetune.csv:
     x: step

@@ -60,6 +60,7 @@ detect:
   mean_per_image: 40
   suppression: greedy
   options: {}
+  calibrate: true
 evaluate:
   match_iou: 0.5
   metric: auto

@@ -4,7 +4,10 @@ from functools import cache
 
 IN_KEYS = False
 
-LIBRARIES = ("classic-rcnn", "torch", "torchvision", "timm", "numpy", "scipy", "numba", "pillow")
+LIBRARIES = (
+    *("classic-rcnn", "torch", "torchvision", "timm", "numpy", "scipy", "numba", "pillow"),
+    *("opencv-contrib-python-headless", "scikit-learn"),
+)
 
 
 @cache

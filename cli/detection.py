@@ -15,11 +15,18 @@ from .options import Device, Json
 from .terminal import complain, err, out, track
 
 if TYPE_CHECKING:
+    from ..pipeline.detectors.detection import Detection
     from ..pipeline.detectors.detector import Detector
+
+_Model = Annotated[Path, Argument(help="A model.safetensors, from a workspace's results.")]
+_Plugins = Annotated[
+    list[str] | None,
+    Option("--plugin", metavar="MODULE:NAME", help="Let the model import this plug-in."),
+]
 
 
 def detect(
-    model: Annotated[Path, Argument(help="A model.safetensors, from a workspace's results.")],
+    model: _Model,
     inputs: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")],
     folder: Annotated[
         Path, Option("--out", metavar="DIR", help="For the drawn images and the JSON.")
@@ -27,12 +34,12 @@ def detect(
     threshold: Annotated[
         float | None, Option(help="The lowest score kept; -inf keeps all. Default: the model's.")
     ] = None,
+    min_confidence: Annotated[
+        float | None, Option(help="In place of --threshold: the lowest confidence, from 0 to 1.")
+    ] = None,
     as_json: Json = False,
     device: Device = None,
-    plugins: Annotated[
-        list[str] | None,
-        Option("--plugin", metavar="MODULE:NAME", help="Let the model import this plug-in."),
-    ] = None,
+    plugins: _Plugins = None,
 ) -> None:
     """Find objects in images: draw labelled boxes and write JSON."""
     drawings = _images(inputs)
@@ -54,6 +61,7 @@ def detect(
                 continue
             if detector is None:
                 detector = _load(model, device, plugins or [])
+                threshold = detector.lowest_score(threshold, min_confidence)
                 stack.enter_context(limit_threads(usable_cores()))
                 stack.enter_context(fresh_results(folder, earlier, results))
             found = detector(image, threshold=threshold)
@@ -62,9 +70,8 @@ def detect(
             entry = {"file": str(path), "drawing": drawing, "width": width, "height": height}
             results["images"].append(entry | {"detections": [each._asdict() for each in found]})
             if not as_json:
-                labels = ", ".join(f"{each.label} {each.score:.2f}" for each in found[:10])
                 nothing = "nothing found; a lower --threshold shows weaker detections"
-                out.print(f"{path}: {labels or nothing}{', ...' * (len(found) > 10)}")
+                out.print(f"{path}: {_captions(found) or nothing}")
         if detector is None:
             stack.enter_context(fresh_results(folder, earlier, results))
 
@@ -73,6 +80,35 @@ def detect(
     err.print(f"Drawings and {RESULTS} are in {folder}{os.sep}")
     if results["failures"]:
         raise Exit(1)
+
+
+def explain(
+    model: _Model,
+    image: Annotated[Path, Argument(help="One picture.")],
+    folder: Annotated[
+        Path, Option("--out", metavar="DIR", help="For the page, and a PNG a step.")
+    ] = Path("explanation"),
+    device: Device = None,
+    plugins: _Plugins = None,
+) -> None:
+    """Show every step of a detector on one image."""
+    from ..experiments.report_folder import ReportFolder
+    from ..pipeline.hardware.cores import limit_threads, usable_cores
+    from ..pipeline.images import read_image
+
+    pixels = read_image(image)
+    from ..experiments.reports.explanation_page import PAGE, explanation_files
+
+    detector = _load(model, device, plugins or [])
+    with limit_threads(usable_cores()):
+        explanation = detector.explain(pixels)
+    ReportFolder(folder, "explain").write(explanation_files(explanation, image.name))
+    out.print(f"{image}: {_captions(explanation.detections) or 'nothing found'}")
+    err.print(f"Every step: {folder / PAGE}")
+
+
+def _captions(found: "list[Detection]") -> str:
+    return ", ".join(each.caption for each in found[:10]) + ", ..." * (len(found) > 10)
 
 
 def _load(model: Path, device: str | None, plugins: list[str]) -> "Detector":

@@ -41,23 +41,24 @@ def evaluate(
 ) -> None:
     """Score runs of any detector, and write one report on them all."""
     from ..experiments.comparison import compare
-    from ..experiments.report_folder import require_free, write_report
+    from ..experiments.report_folder import ReportFolder
     from ..experiments.reports import scores
     from ..pipeline.results.class_numbers import parse_class_numbers
 
-    require_free(folder, scores.FILES)
+    report = ReportFolder(folder, "evaluate")
+    report.require_free(scores.MAIN_FILES)  # A refusal should not wait for the scoring.
     numbers = parse_class_numbers(classes) if classes else None
     options = {"split": split, "metric": metric, "match_iou": match_iou}
     comparison = compare(runs, data, **options, class_numbers=numbers, thorough=not no_page)
     for name, reason in comparison.failures.items():
         complain(f"{name} is left out: {reason}")
     if comparison.runs:
-        files = scores.score_files(comparison)
+        files: dict[str, str | bytes] = {**scores.score_files(comparison)}
         if not no_page:
-            from ..experiments.reports.comparison_page import comparison_page
+            from ..experiments.reports.comparison_page import page_files
 
-            files[scores.PAGE] = comparison_page(comparison)
-        write_report(folder, files, scores.FILES)
+            files |= page_files(comparison)
+        report.write(files)
         table, coco = scores.score_table(comparison), scores.coco_table(comparison)
         if not as_json:
             columns = 4 if comparison.runs[0].map_interval else 2

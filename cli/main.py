@@ -31,7 +31,7 @@ for command in (
         speed.bench,
         doctor.doctor,
     ),
-    *(detection.detect, workspace.scenes, workspace.digests),
+    *(detection.detect, detection.explain, workspace.scenes, workspace.digests),
 ):
     app.command()(command)
 

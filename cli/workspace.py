@@ -43,7 +43,7 @@ def init(
         ),
     ] = "paper",
     data: Annotated[
-        str | None, Option(metavar="PATH", help="VOC, labelImg or COCO. Default: get VOC 2007.")
+        str | None, Option(metavar="PATH", help="VOC, labelImg, COCO or YOLO. Default: VOC 2007.")
     ] = None,
     settings: Settings = None,
 ) -> None:

@@ -120,12 +120,23 @@ def run_study(base: Run, axes: Axes, *, grid: bool = False) -> Study:
 
 
 def _refuse_idle_keys(params: Params, axes: Axes) -> None:
-    """Fine-tuning's keys have no effect under some settings, unless those vary too."""
+    """Some keys have no effect under some settings, unless those vary too."""
+    if "detect.calibrate" in axes:
+        raise RcnnError("detect.calibrate has no effect on mAP")
     tuning = {key for key in axes if key.startswith("finetune.")}
     idle_under = [
         ({"finetune.iterations": 0}, tuning),
         ({"finetune.scope": "head"}, tuning & {"finetune.mirror", "finetune.freeze_batch_norm"}),
         ({"finetune.scope": "head", "features.layer": "pool5"}, tuning),
+        ({"detect.scorer": "softmax"}, {key for key in axes if key.startswith("svm.")}),
+        (
+            {"proposals.max_boxes": None, "proposals.max_train_boxes": None},
+            axes.keys() & {"proposals.keep"},
+        ),
+        *(
+            ({"dense.imbalance": other}, axes.keys() & {"dense.gamma", "dense.alpha"})
+            for other in ("none", "sampling", "hard_mining")
+        ),
     ]
     for settings, idle in idle_under:
         if idle and axes.keys().isdisjoint(settings) and params.flat(*settings) == settings:

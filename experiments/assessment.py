@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from ..pipeline.datasets.dataset import Metric
+from ..pipeline.evaluation.confusion import confusion_matrix
 from ..pipeline.evaluation.errors import (
     ERRORS,
     SIZES,
     error_costs,
-    error_kinds,
     error_shares,
+    find_errors,
     mean_ap_by_size,
 )
 from ..pipeline.evaluation.intervals import interval, resamples
 from ..pipeline.evaluation.metrics import Scoring
 from ..pipeline.evaluation.precision import average_precisions, class_mean, defined, sampled_curves
+from ..pipeline.evaluation.threshold import best_threshold, judged
+from ..pipeline.evaluation.tide import tide_costs
 from ..pipeline.hardware.cores import usable_cores
 
 RECALLS = np.arange(201) / 200
@@ -39,9 +42,21 @@ class Diagnosis:
             for iou in MATCH_IOUS
         ]
         self.map_by_size = mean_ap_by_size(matches, scoring.match_iou, metric)
-        self.kinds = error_kinds(matches, outcomes)
+        self.errors = find_errors(matches, outcomes, scoring.match_iou)
+        self.kinds = self.errors.kinds
         self.error_shares = error_shares(matches, self.kinds, ERROR_COUNTS)
         self.error_costs = error_costs(matches, outcomes, self.kinds, metric)
+        self.tide_costs = tide_costs(matches, outcomes, self.errors, scoring.match_iou, metric)
+
+    @cached_property
+    def threshold(self) -> float:
+        """The score with the best F1 on these images. It only decides what the page shows."""
+        objects = self.matches.truth.counted.sum()
+        return best_threshold(*judged(self.matches, self.outcomes), objects)
+
+    @property
+    def confusion(self) -> np.ndarray:
+        return confusion_matrix(self.matches, self.outcomes, self.errors, self.threshold)
 
     def to_json(self) -> dict[str, Any]:
         counts = np.bincount(self.kinds[self.kinds >= 0], minlength=len(ERRORS))
@@ -50,6 +65,7 @@ class Diagnosis:
             "map_by_size": dict(zip(SIZES, map(defined, self.map_by_size))),
             "false_positives": dict(zip(ERRORS, counts.tolist())),
             "error_costs": dict(zip(ERRORS, map(defined, self.error_costs))),
+            "tide_costs": {name: defined(cost) for name, cost in self.tide_costs.items()},
         }
 
 
@@ -63,7 +79,7 @@ class Assessment:
         self.map = float(class_mean(self.ap))
         resampled = np.empty((len(self.ap), 0)) if weights is None else scoring.by_class(weights)
         self.ap_intervals = [interval(values) for values in resampled]
-        self.resampled_map = class_mean(resampled)
+        self.resampled_ap, self.resampled_map = resampled, class_mean(resampled)
         self.map_interval = interval(self.resampled_map)
         self.coco: dict[str, float | None] | None = None
 
@@ -81,6 +97,10 @@ class Assessment:
             "ap_intervals": dict(zip(classes, self.ap_intervals)),
             "change": defined(self.map - baseline.map),
             "change_interval": interval(self.resampled_map - baseline.resampled_map),
+            "ap_changes": dict(zip(classes, map(defined, self.ap - baseline.ap))),
+            "ap_change_intervals": dict(
+                zip(classes, map(interval, self.resampled_ap - baseline.resampled_ap))
+            ),
             **({"coco": self.coco} if self.coco else {}),
             **(self.diagnosis.to_json() if diagnosed else {}),
         }

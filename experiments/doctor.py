@@ -33,7 +33,7 @@ def installation() -> dict[str, str]:
 def hardware(machine: Machine, run: Run | None) -> dict[str, str]:
     devices = list(map(torch.device, every_device(machine.device)))
     asked = run.params.backbone.precision if run else "auto"
-    trunk = run.params.backbone.name if run and "maps" in run.stages else ""
+    trunk = run.params.backbone.name if run and "features" not in run.stages else ""
     return {
         "CPU": f"{machine.cores} cores with {torch.backends.cpu.get_cpu_capability()}",
         "device": ", ".join(map(device_name, devices)),

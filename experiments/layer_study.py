@@ -71,13 +71,13 @@ def _departures(run: Run, network: str) -> list[str]:
         "regression",
         "detect",
     )
-    found += [
+    found += [  # Neither the solver nor calibration changes AP.
         f"{key} is {value}; the paper's is {_spelled(key, paper.get(key))}."
         for key, value in run.params.flat(*groups, "evaluate.match_iou").items()
-        if value != paper.get(key) and key != "svm.solver"  # Both solve the same problem.
+        if value != paper.get(key) and key not in ("svm.solver", "detect.calibrate")
     ]
     if metric_of(run) != "11point":
-        found.append("AP is the area under the curve; the paper's is the 11-point AP.")
+        found.append(f"The metric is {metric_of(run)}; the paper's is the 11-point AP.")
     return found
 
 

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +13,6 @@ from ..pipeline.evaluation.precision import class_mean
 from ..pipeline.hardware.cores import limit_threads
 from ..stages.engine.building import build
 from ..stages.engine.run import Run
-from ..stages.graph import Stage
 from ..stages.params import METHODS, Params, keys_of
 from ..stages.results.reading import split_of
 from ..stages.results.records import Scores
@@ -83,19 +80,12 @@ def _entry(run: Run) -> Entry:
 
 
 def _seconds_an_image(run: Run) -> float:
-    """From decoded pixels to detections, with the very model that a run would publish."""
+    """From decoded pixels to detections, with the model that a run would publish."""
     from ..pipeline.detectors.detector import Detector
 
-    models = []
-
-    def export(stage: Stage) -> None:
-        if stage.name == "detect":
-            models.append(stage.module.publish(run)["model.safetensors"])
-
-    build([run], "detect", after=export)  # It rebuilds any shard that this needs.
-    with TemporaryDirectory(dir=run.store.root) as folder:
-        (file := Path(folder, "model.safetensors")).write_bytes(models[-1])
-        detector = Detector.load(file, run.machine.device, plugins=run.every_plugin)
+    build([run], "detect", whole=run.stages)  # Pretrained weights may have left the store.
+    model = run.stages["detect"].module.model_of(run)
+    detector = Detector(model, run.machine.device, plugins=run.every_plugin)
     images = [sample.read(run.image_folder) for sample in split_of(run).scored[:_TIMED_IMAGES]]
     ends = []
     with limit_threads(run.machine.cores):

@@ -9,7 +9,10 @@ from ..stages.results.reading import dataset_of, metric_of, split_of
 from .assessment import assess
 from .comparison import Comparison
 from .provenance import provenance
+from .reports.comparison_charts import comparison_charts
 from .reports.comparison_page import comparison_page
+from .reports.pages import Files
+from .reports.pictures import picture_files
 
 
 class Page(Record):
@@ -28,8 +31,9 @@ def build(run: Run) -> Page:
     comparison = Comparison(
         truth, run.image_folder, split_of(run).name, metric, match_iou, runs, notes
     )
-    return Page(html=comparison_page(comparison, sections))
+    return Page(html=comparison_page(comparison, comparison_charts(comparison), sections))
 
 
-def publish(run: Run) -> dict[str, str]:
-    return {"report.html": run.result(Page).html}
+def publish(run: Run) -> Files:
+    pictures = picture_files(split_of(run).scored, run.image_folder)
+    return {**pictures, "report.html": run.result(Page).html}

@@ -1,50 +1,61 @@
-"""The folder of `rcnn evaluate --out`, which may hold a user's own files."""
+"""The folders of `rcnn evaluate --out` and `rcnn explain --out`, which may hold a user's files."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..cache.atomic import write_together
+from ..cache.atomic import as_bytes, write_together
 from ..cache.fingerprint import digest
 from ..pipeline.errors import RcnnError, listed
 
-_WRITTEN = ".rcnn-written.json"  # the digests of what we wrote there
+_Written = dict[str, list[str]]  # by file, the digests of what we wrote there
 
 
-def require_free(folder: Path, names: Iterable[str]) -> None:
-    """Refuse to replace a file, unless we wrote it and nobody has edited it since."""
-    present = [name for name in names if (folder / name).exists()]
-    if not (folder / _WRITTEN).exists() and _is_from_format_1(folder):
-        present = [name for name in present if not name.startswith(("results.", "report."))]
-    written = _written(folder)
-    if theirs := [name for name in present if digest((folder / name).read_bytes()) not in written]:
-        raise RcnnError(
-            f"{folder} has {listed(theirs)}, which rcnn did not write as they are now: "
-            "move them, or choose another --out"
-        )
+class ReportFolder:
+    def __init__(self, folder: Path, command: str) -> None:
+        self.folder, self._record = folder, folder / f".rcnn-{command}.json"
 
+    def require_free(self, names: Iterable[str]) -> None:
+        """Refuse to replace a file, unless we wrote it and nobody has edited it since."""
+        written = self._written()
+        present = [name for name in names if (self.folder / name).exists()]
+        if not self._record.exists() and self._is_from_format_1():
+            present = [name for name in present if not name.startswith(("results.", "report."))]
+        if theirs := [name for name in present if not self._is_ours(name, written)]:
+            raise RcnnError(
+                f"{self.folder} has {listed(theirs)}, which rcnn did not write as they are now: "
+                "move them, or choose another --out"
+            )
 
-def write_report(folder: Path, files: Mapping[str, str], names: Collection[str]) -> None:
-    """Those of `names` that an earlier call wrote, and that this one does not, would mislead."""
-    require_free(folder, names)
-    for name in set(names).difference(files):
-        (folder / name).unlink(missing_ok=True)
-    # The last call's digests stay, in case this one is killed between its files.
-    digests = [digest(text.encode()) for text in files.values()] + _written(folder)[: len(names)]
-    contents = {_WRITTEN: json.dumps(digests), **files}
-    write_together({folder / name: text for name, text in contents.items()})
+    def write(self, files: Mapping[str, str | bytes]) -> None:
+        """What an earlier call wrote, and this one does not, would mislead, and so it goes."""
+        self.require_free(files)
+        before = self._written()
+        for name in before.keys() - files.keys():
+            if self._is_ours(name, before):
+                (self.folder / name).unlink()
+        # The last call's digests stay, in case this one is killed between its files.
+        now = {k: [digest(as_bytes(v)), *before.get(k, ())[:1]] for k, v in files.items()}
+        contents = {self.folder / name: content for name, content in files.items()}
+        write_together({self._record: json.dumps(now), **contents})
 
+    def _is_ours(self, name: str, written: _Written) -> bool:
+        file = self.folder / name
+        return file.is_file() and digest(file.read_bytes()) in written.get(name, ())
 
-def _written(folder: Path) -> list[str]:
-    with suppress(OSError, ValueError, TypeError):
-        return list(json.loads((folder / _WRITTEN).read_bytes()))
-    return []
+    def _written(self) -> _Written:
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            return {
+                name: list(digests)
+                for name, digests in json.loads(self._record.read_bytes()).items()
+                if not Path(name).anchor and ".." not in Path(name).parts
+            }
+        return {}
 
-
-def _is_from_format_1(folder: Path) -> bool:
-    """That release kept no digests, and wrote all its files together."""
-    with suppress(OSError, ValueError, TypeError):
-        keys = set(json.loads((folder / "results.json").read_bytes()))
-        return keys >= {"runs", "failures", "metric", "match_iou"}
-    return False
+    def _is_from_format_1(self) -> bool:
+        """That release kept no digests, and wrote all its files together."""
+        with suppress(OSError, ValueError, TypeError):
+            keys = set(json.loads((self.folder / "results.json").read_bytes()))
+            return keys >= {"runs", "failures", "metric", "match_iou"}
+        return False

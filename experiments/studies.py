@@ -54,7 +54,9 @@ def lineage(workspace: Workspace, methods: Sequence[str] = ()) -> tuple[Lineage,
         return study, _file(workspace, "lineage", study.runs, lineage_files(study))
 
 
-def _file(workspace: Workspace, name: str, runs: list[Run], files: Mapping[str, str]) -> Path:
+def _file(
+    workspace: Workspace, name: str, runs: list[Run], files: Mapping[str, str | bytes]
+) -> Path:
     # The suffix keeps a study of other values, or on other data, from replacing this one.
     folder = workspace.studies / f"{name}-{fingerprint([r.key('evaluate') for r in runs])[:6]}"
     stages = [(run, stage.name) for run in runs for stage in run.ancestry("evaluate")]

@@ -1,6 +1,7 @@
 """Opening and running a workspace."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -11,17 +12,17 @@ from ..stages.graph import Stage, stages_for
 from ..stages.machine import Machine
 from ..stages.params import Params
 from .forecast.whole_run import announce
-from .provenance import DEMO_IMAGES
 
 REPORT = Stage(
     "report",
     ("evaluate",),
     files=("data.path",),  # It draws on the images.
-    outputs=("report.html",),
+    outputs=("report.html", "report-pictures"),
     assets=tuple(f"experiments/reports/templates/*.{kind}" for kind in ("html", "css", "js")),
     package="rcnn.experiments",
 )
 SCENES = "scenes"
+_DRAWS_SCENES = re.compile(rb"rcnn scenes scenes --images (\d+)")  # the demo's stage in dvc.yaml
 
 
 def graph(params: Params) -> tuple[Stage, ...]:
@@ -54,8 +55,11 @@ def digest_workspace(workspace: Workspace) -> None:
 
 def make_ready(workspace: Workspace) -> None:
     refresh_dvc_file(workspace)
-    if workspace.run.params.data.path == SCENES:  # A fresh checkout is the demo's workspace.
-        provide_scenes(workspace.folder, DEMO_IMAGES)
+    # A fresh checkout of a demo lacks its scenes. A user's own folder of that name is never drawn.
+    file = workspace.folder / "dvc.yaml"
+    stage = file.exists() and _DRAWS_SCENES.search(file.read_bytes())
+    if stage and workspace.run.params.data.path == SCENES:
+        provide_scenes(workspace.folder, int(stage[1]))
 
 
 def provide_scenes(folder: Path, images: int) -> None:

@@ -19,6 +19,7 @@ class Mark(NamedTuple):
     box: Iterable[float]
     text: str
     colour: str
+    is_thin: bool = False
 
 
 def colour_of(index: int) -> str:
@@ -27,18 +28,26 @@ def colour_of(index: int) -> str:
 
 def draw_marks(picture: Image.Image, marks: Iterable[Mark], scale: float = 1) -> Image.Image:
     """Draw on `picture`, later marks on top. Boxes are multiplied by `scale` first."""
-    pen = ImageDraw.Draw(picture)
+    pen, labels = ImageDraw.Draw(picture), []
     line = max(2, round(max(picture.size) / 300))
-    font = _font(max(11, round(max(picture.size) / 45)))
-    for box, text, colour in marks:
+    font = font_of(max(11, round(max(picture.size) / 45)))
+    for box, text, colour, is_thin in marks:
         x1, y1, x2, y2 = (value * scale for value in box)
-        pen.rectangle((x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)), outline=colour, width=line)
-        if text:
-            width, height = font.getlength(text) + 2 * line, font.size + 2 * line
-            left, top = max(0, min(x1, picture.width - width)), max(0, y1 - height)
-            pen.rectangle((left, top, left + width, top + height), fill=colour)
-            pen.text((left + line, top + height / 2), text, "white", font, anchor="lm")
+        corners = x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)
+        pen.rectangle(corners, outline=colour, width=line // 2 if is_thin else line)
+        labels += [(x1, y1, text, colour)] if text else []
+    for x, y, text, colour in labels:  # No box may strike a label out.
+        width, height = font.getlength(text) + 2 * line, font.size + 2 * line
+        left, top = max(0, min(x, picture.width - width)), max(0, y - height)
+        pen.rectangle((left, top, left + width, top + height), fill=colour)
+        pen.text((left + line, top + height / 2), text, "white", font, anchor="lm")
     return picture
+
+
+def png_bytes(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "PNG", compress_level=3)
+    return file.getvalue()
 
 
 def jpeg_bytes(picture: Image.Image, quality: int = 90) -> bytes:
@@ -48,7 +57,7 @@ def jpeg_bytes(picture: Image.Image, quality: int = 90) -> bytes:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font_of(size: int) -> ImageFont.FreeTypeFont:
     """Matplotlib's, which has far more of the world's letters than Pillow's own. Its own
     lookup would import it, which is slow and wants a folder to write to."""
     file = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")

@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Union, cast
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from .datasets.files import MAX_FILE_BYTES
 from .errors import RcnnError, reason
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MAX_PIXELS = 150_000_000
 
@@ -26,8 +29,12 @@ _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _BLOCK_ROWS, _FEW_PIXELS, _SMALL_SHARE = 16, 1024, 0.002
 _ORIENTATIONS = range(1, 9)  # EXIF's; 1 is upright
 
+# Pillow warns of sizes within our limit, and of broken EXIF blocks that it reads past. Images are
+# decoded on several threads, where `catch_warnings` would leave its filter behind for all warnings.
+warnings.filterwarnings("ignore", module=r"PIL\.(Image|JpegImagePlugin|TiffImagePlugin)$")
+
 T = TypeVar("T")
-ImageLike = str | os.PathLike[str] | np.ndarray | Image.Image
+ImageLike = Union[str, os.PathLike[str], np.ndarray, Image.Image, "Tensor"]
 
 
 class Header(NamedTuple):
@@ -65,11 +72,13 @@ def read_header(path: Path, *, check_data: bool) -> Header:
 
 
 def as_image(source: ImageLike) -> np.ndarray:
-    """Pixels as `read_image` gives them, from a path, a PIL image or an integer array."""
+    """Pixels as `read_image` gives them, from a path, a PIL image, an integer array or a tensor."""
+    if hasattr(source, "permute"):  # Asking for its type would import torch.
+        source = _channels_last(source)
     if isinstance(source, Image.Image):
         return _pixels(source, upright=True)
     if not isinstance(source, np.ndarray):
-        return read_image(source)
+        return read_image(cast("str | os.PathLike[str]", source))
     shaped = source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (1, 3, 4))
     if not shaped or not source.size or source.dtype not in (np.uint8, np.uint16):
         raise RcnnError(
@@ -80,6 +89,19 @@ def as_image(source: ImageLike) -> np.ndarray:
         source = (source >> 8).astype(np.uint8)
     colours = np.atleast_3d(source)[..., :3]
     return np.ascontiguousarray(colours if colours.shape[2] == 3 else colours.repeat(3, axis=2))
+
+
+def _channels_last(tensor: Any) -> np.ndarray:
+    """From torchvision's convention: channels first, as bytes or as fractions of 1."""
+    if tensor.ndim != 3 or tensor.shape[0] not in (1, 3, 4) or not tensor.numel():
+        shape = tuple(tensor.shape)
+        raise RcnnError(f"an image tensor must be channels x height x width; this is {shape}")
+    if tensor.is_floating_point():
+        tensor = (tensor.detach().float() * 255).round()
+        if not 0 <= tensor.min() <= tensor.max() <= 255:
+            raise RcnnError("an image tensor of floats must lie from 0 to 1: do not normalise it")
+        tensor = tensor.byte()
+    return tensor.permute(1, 2, 0).cpu().numpy()
 
 
 def _decoded(path: Path, content: bytes | None, use: Callable[[Image.Image], T]) -> tuple[T, bool]:
@@ -129,8 +151,7 @@ def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RcnnError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
         formats = _formats(path, content)
-        # Pillow warns of sizes within our limit, and of broken EXIF blocks that it reads past.
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=formats) as image:
+        with Image.open(file, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image

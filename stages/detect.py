@@ -5,15 +5,15 @@ from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
-from ..pipeline.datasets.dataset import Sample
 from ..pipeline.detectors.candidates import Found, Selection
 from ..pipeline.detectors.linear_heads import LinearHeads, detect_together
+from ..pipeline.detectors.model import Model
 from ..pipeline.heads.ridge import Regressor
 from ..pipeline.heads.scorer import Scorer
 from .engine.devices import scoring_device
 from .engine.run import Run
 from .engine.tasks import run_tasks
-from .results.detecting import Gathered, code_for, published, selection_of
+from .results.detecting import Gathered, assembled, code_for, published, selection_of
 from .results.reading import (
     FeatureShard,
     PooledShard,
@@ -39,11 +39,15 @@ class _Job(NamedTuple):
 
 def build(runs: Sequence[Run]) -> list[Detected]:
     """The runs share their features, which are read once for them all."""
-    names = [found.save() for found in _detect(runs, [split_of(run).scored for run in runs])]
+    names = [found.save() for found in _detect(runs)]
     return [Detected(boxes=name, carried=[name]) for name in names]
 
 
 def publish(run: Run) -> dict[str, str | bytes]:
+    return published(run, model_of(run))
+
+
+def model_of(run: Run) -> Model:
     load, layer = run.store.load, layer_of(run)
     if "maps" in run.stages:
         maps = run.result(Maps)
@@ -57,17 +61,12 @@ def publish(run: Run) -> dict[str, str | bytes]:
         "scorer": load(run.name("svm")).arrays,
         "regressor": load(run.name("regression")).arrays,
     }
-    return published(
-        run,
-        lambda samples: _detect([run], [samples])[0].detections(),
-        tensors,
-        layer=layer,
-        **parts,
-    )
+    return assembled(run, tensors, layer=layer, **parts)
 
 
-def _detect(runs: Sequence[Run], samples: list[list[Sample]]) -> list[Gathered]:
-    """Each run's detections in its own `samples`."""
+def _detect(runs: Sequence[Run]) -> list[Gathered]:
+    """Each run's detections in its own scored images."""
+    samples = [split_of(run).scored for run in runs]
     first, layer = runs[0], layer_of(runs[0])
     gathered = list(map(Gathered, runs, samples))
     every = {sample.id: sample for own in samples for sample in own}

@@ -15,6 +15,7 @@ from ..cache.store import Store
 from ..pipeline.datasets.dataset import Sample
 from ..pipeline.detectors.candidates import Found, Selection
 from ..pipeline.detectors.map_heads import MapHeads
+from ..pipeline.detectors.model import Model
 from ..pipeline.features.spec import MapSpec, Weights
 from ..pipeline.features.trunk import Trunk
 from ..pipeline.hardware.devices import choose_device, device_name
@@ -23,7 +24,7 @@ from ..pipeline.heads.spec import TRUNK, HeadSpec
 from .engine.devices import task_device
 from .engine.run import Run
 from .engine.tasks import device_lock, release_resident, resident, run_tasks, worker_device
-from .results.detecting import Gathered, code_for, published, selection_of
+from .results.detecting import Gathered, assembled, code_for, published, selection_of
 from .results.reading import MapShard, find_maps, image_files, image_marks, read_proposals, split_of
 from .results.records import Detected, Maps, Trained
 
@@ -76,6 +77,10 @@ def build(runs: Sequence[Run]) -> list[Detected]:
 
 
 def publish(run: Run) -> dict[str, str | bytes]:
+    return published(run, model_of(run))
+
+
+def model_of(run: Run) -> Model:
     network = _stored(run)
     tensors, spec = network.tensors(), network.maps
     if spec is None:
@@ -83,13 +88,7 @@ def publish(run: Run) -> dict[str, str | bytes]:
         tensors["weights"], spec = run.store.load(maps.weights).arrays, maps.spec
     if network.heads.rpn:  # It may later propose for another workspace.
         tensors["training"] = {"images": image_marks(run, split_of(run).training)}
-    return published(
-        run,
-        lambda samples: _detect([run], samples)[0][0].detections(),
-        tensors,
-        maps=spec,
-        heads=network.heads,
-    )
+    return assembled(run, tensors, maps=spec, heads=network.heads)
 
 
 def _stored(run: Run) -> _StoredNetwork:

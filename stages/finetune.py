@@ -28,7 +28,7 @@ from .engine.estimates import check_disk
 from .engine.revisions import producer
 from .engine.run import Run
 from .engine.supervisor import Supervisor
-from .results.reading import dataset_of, find_boxes, image_files, split_of
+from .results.reading import dataset_of, find_boxes, image_files, split_of, tunes_whole_network
 from .results.records import Network
 
 _CURVE = ("step", "loss", "held_out_loss", "held_out_accuracy")
@@ -114,6 +114,8 @@ def pretrained(run: Run) -> tuple[Start, Backbone]:
 
 def job_of(run: Run, start: Start) -> Job:
     samples = split_of(run).training
+    if run.params.evaluate.split == "calibration" and tunes_whole_network(run):
+        samples = dataset_of(run).train  # The scored images are those that it holds out itself.
     settings = settings_for(Sgd, run), settings_for(Sampling, run)
     return Job(start, *settings, image_files(run, samples), *labelled_windows(run, samples))
 

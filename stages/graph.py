@@ -33,6 +33,7 @@ class Stage:
     metrics: tuple[str, ...] = ()
     plots: dict[str, dict[str, object]] = field(default_factory=dict, compare=False)
     has_section: bool = False
+    has_twin: bool = False  # What it publishes rests on a second run too: see `twin_of`.
     assets: tuple[str, ...] = ()  # patterns of files that count as its code, such as templates
     package: str = __name__.rpartition(".")[0]
     file: str | None = None  # its module's name, where methods differ in how they do it
@@ -102,6 +103,7 @@ _DETECT = Stage(
     ("detect",),
     shares=("features",),
     outputs=("detections", "coco_results.json", "model.safetensors"),
+    has_twin=True,
 )
 _MAPS = Stage("maps", ("prepare",), ("backbone", "maps"), files=("backbone.weights",))
 _EVALUATE = Stage(

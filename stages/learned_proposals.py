@@ -93,7 +93,8 @@ def _stored_parts(run: Run) -> tuple[dict[str, Any], dict[str, str]]:
             f"this run would replace {file}: copy it out of results/, and name the copy"
         )
     options, groups = proposing_parts(model := Model.load(file))
-    _refuse_seen_images(run, model)
+    if run.params.evaluate.split != "calibration":  # It may have no other images to go by.
+        _refuse_seen_images(run, model)
     run.verify("proposals")
     names = {group: f"proposals/weights/{fingerprint(own)}" for group, own in groups.items()}
     for group, name in names.items():

@@ -205,12 +205,13 @@ class Detect(Group):
     mean_per_image: Count = 40
     suppression: Annotated[str, _or_plugin("greedy")] = "greedy"
     options: Options = {}
+    calibrate: bool = True
 
 
 class Evaluate(Group):
     match_iou: PositiveFraction = 0.5
     metric: Literal["auto", "11point", "area", "coco"] = "auto"
-    split: Literal["test", "validation"] = "test"
+    split: Literal["test", "validation", "calibration"] = "test"
 
 
 class Params(Group):

@@ -11,6 +11,7 @@ from ..cache.image_file import ImageFile
 from ..cache.store import Artefact
 from ..pipeline.errors import RcnnError
 from ..pipeline.features.backbones.paper import PaperBackbone
+from ..pipeline.features.backbones.pretrained import as_tensors
 from ..pipeline.features.spec import MapSpec, Weights
 from ..pipeline.features.trunk import TrunkLayers
 from ..pipeline.heads.spec import HeadSpec
@@ -73,5 +74,5 @@ def heads_and_weights(run: Run, maps: MapSpec) -> tuple[HeadSpec, Weights]:
             raise RcnnError(f"train.width has no effect with the fc6 and fc7 of {maps.name}")
         regions = replace(heads.regions, fc6_bins=backbone.cells)
         heads, layer = replace(heads, width=channels, regions=regions), "fc7"
-    backbone.load({name: torch.from_numpy(array) for name, array in weights.items()}, [layer])
+    backbone.load(as_tensors(weights), [layer])
     return heads, {name: weights[name] for name in backbone.tensors_for(layer)}

@@ -17,7 +17,7 @@ from torchvision.transforms.functional import to_tensor
 from ...cache.store import Store
 from ...pipeline.boxes.detections import Detections
 from ...pipeline.features.backbones.catalogue import create_backbone
-from ...pipeline.features.backbones.pretrained import pretrained_weights
+from ...pipeline.features.backbones.pretrained import as_tensors, pretrained_weights
 from ...pipeline.features.spec import Weights
 from ...pipeline.hardware.devices import choose_device, choose_dtype
 from ...pipeline.hardware.transfers import upload
@@ -60,7 +60,7 @@ def rival(workspace: Workspace, _: int) -> Iterator[Result]:
 
 def _network(run: Run, weights: Weights) -> FasterRCNN:
     backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
-    backbone.body.load_state_dict({k: torch.from_numpy(array) for k, array in weights.items()})
+    backbone.body.load_state_dict(as_tensors(weights))
     size = run.result(Maps).spec.size
     return FasterRCNN(backbone, len(dataset_of(run).classes) + 1, size, size)
 

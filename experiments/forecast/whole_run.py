@@ -59,6 +59,8 @@ def forecast(run: Run, stages: Collection[str]) -> Forecast:
         if set(stages) <= {"prepare", "proposals"}:  # It needs no network, so none is loaded.
             trials = islice(trials, 1)
         costs = [cost for cost in trials if cost.stage in stages]
+    if "report" in stages:  # A study ends before that, and publishes no model.
+        costs += _twin(run, costs)
     left, least = [], []
     for cost in costs:
         share = _share_left(run, cost.stage)
@@ -87,6 +89,19 @@ def announce(run: Run, target: str) -> None:
     else:
         log.info("This run will take %s.", whole)
     check_disk(run.store, "this run", whole.least_size)
+
+
+def _twin(run: Run, costs: list["Cost"]) -> list["Cost"]:
+    """Calibration trains the heads again, at most as long as the first time."""
+    from ...stages.results.calibrating import twin_of
+    from ...stages.results.reading import tunes_whole_network
+
+    stages = ("train",) if tunes_whole_network(run) else ("train", "finetune")
+    return [
+        cost._replace(stage="detect", rate="a twin, for calibration")
+        for cost in costs
+        if cost.stage in stages and twin_of(run) not in (None, run)
+    ]
 
 
 def _work(run: Run, stages: list[str]) -> int:

@@ -1,6 +1,5 @@
 """The lineage's page, table and plot."""
 
-import base64
 import json
 
 from rich.filesize import decimal
@@ -11,8 +10,8 @@ from ...stages.results.records import Scores
 from ..lineage import Lineage
 from ..paper import LINEAGE
 from ..provenance import provenance
-from .charts import Chart, Series, lines
-from .pages import render
+from .charts import Chart, Series, chart_files, lines
+from .pages import Files, render
 from .scores import METRICS
 from .tables import Cell, Table
 
@@ -44,10 +43,10 @@ def lineage_table(study: Lineage) -> Table:
         ]
         for each in study.entries
     ]
-    return Table(header, rows, " ".join(lineage_notes(study)))
+    return Table(header, rows, " ".join(lineage_notes(study)), contests=[1])
 
 
-def lineage_files(study: Lineage) -> dict[str, str]:
+def lineage_files(study: Lineage) -> Files:
     table, notes, chart = lineage_table(study), lineage_notes(study), _chart(study)
     content = {
         "notes": notes,
@@ -56,19 +55,23 @@ def lineage_files(study: Lineage) -> dict[str, str]:
             for entry, run in zip(study.entries, study.runs)
         ],
     }
-    return table.files("results") | {
+    dataset = study.runs[0].image_folder.name
+    return {
+        **table.files("results"),
+        **chart_files([chart]),
         "results.json": json.dumps(content, indent=1, ensure_ascii=False),
-        "results.svg": base64.b64decode(chart.uri.partition(",")[2]).decode(),
-        "report.html": render("lineage.html", table=table.texts(), notes=notes, chart=chart),
+        "report.html": render(
+            "lineage.html", dataset=dataset, table=table, notes=notes, chart=chart
+        ),
     }
 
 
 def _chart(study: Lineage) -> Chart:
     series = [
-        Series(each.method, index, [1000 * each.seconds_an_image], *([100 * v] for v in figures))
+        Series(each.method, index, [1000 * each.seconds_an_image], [middle], [low], [high])
         for index, each in enumerate(study.entries)
         if each.map is not None and each.interval
-        for figures in [(each.map, *each.interval)]
+        for middle, low, high in [[100 * value for value in (each.map, *each.interval)]]
     ]
     title = "Accuracy against speed"
     return lines(title, series, "milliseconds an image", "mAP (%)", markers=True, named=True)

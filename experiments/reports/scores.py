@@ -8,11 +8,7 @@ from .tables import Table
 
 METRICS = {"11point": "11-point AP", "area": "Area AP", "coco": "COCO's AP"}
 PAGE = "report.html"
-FILES = (
-    *(f"{stem}.{kind}" for stem in ("results", "coco") for kind in ("csv", "md", "tex")),
-    "results.json",
-    PAGE,
-)
+MAIN_FILES = (PAGE, *(f"results.{kind}" for kind in ("csv", "md", "tex", "json")))
 
 
 def summary(comparison: Comparison) -> dict[str, Any]:
@@ -41,14 +37,16 @@ def score_table(comparison: Comparison) -> Table:
         for run in summary(comparison)["runs"]
     ]
     header = ["run", "mAP", "95% from", "95% to", *comparison.truth.classes]
-    return Table(header, rows, " ".join([question(comparison), *comparison.notes]))
+    caption = " ".join([question(comparison), *comparison.notes])
+    return Table(header, rows, caption, contests=(1, *range(4, len(header))))
 
 
 def coco_table(comparison: Comparison) -> Table | None:
     if not (figures := {run.name: run.coco for run in comparison.runs if run.coco}):
         return None
     rows = [[name, *own.values()] for name, own in figures.items()]
-    return Table(["run", *next(iter(figures.values()))], rows, "COCO's twelve figures.")
+    header = ["run", *next(iter(figures.values()))]
+    return Table(header, rows, "COCO's twelve figures.", contests=range(1, len(header)))
 
 
 def score_files(comparison: Comparison) -> dict[str, str]:

@@ -1,28 +1,27 @@
-"""An ablation's page, CSV and JSON."""
+"""An ablation's page and tables."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from ...pipeline.evaluation.intervals import RESAMPLES
 from ...pipeline.evaluation.tables import csv_text
+from ...pipeline.evaluation.voc import GroundTruth
 from ...stages.results.reading import dataset_of, metric_of
 from ...stages.results.records import Proposals
-from ..ablation import SPLITS, Point, Score, Study
-from ..paper import CHANGES, FINDINGS
+from ..ablation import SPLITS, Score, Study
+from ..paper import FINDINGS
 from ..provenance import provenance
-from .charts import Chart, Series, lines
-from .pages import render
+from .charts import chart_files
+from .class_sizes import class_sizes
+from .pages import Files, render
 from .scores import METRICS
+from .study_charts import spelled, study_charts
+from .tables import Cell, Table, percent, span
 
 
 def describe(changes: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{key}={'null' if value is None else value}" for key, value in changes.items()
-    )
+    return ", ".join(f"{key}={spelled(value)}" for key, value in changes.items())
 
 
 def study_notes(study: Study) -> list[str]:
@@ -41,7 +40,7 @@ def study_notes(study: Study) -> list[str]:
     return notes
 
 
-def study_files(study: Study) -> dict[str, str]:
+def study_files(study: Study) -> Files:
     first, notes = study.runs[0], study_notes(study)
     content = {
         "axes": study.axes,
@@ -52,19 +51,23 @@ def study_files(study: Study) -> dict[str, str]:
         "points": [asdict(point) for point in study.points],
         "params": first.params.changed(study.baseline | {"evaluate.split": "test"}).as_written(),
     }
+    charts = list(study_charts(study))
     page = render(
         "study.html",
+        dataset=first.image_folder.name,
         study=study,
         content=content,
         metric=METRICS[metric_of(first)],
         resamples=RESAMPLES,
         names=[describe(point.changes) for point in study.points],
-        classes=dataset_of(first).classes,
+        classes=class_sizes(GroundTruth(dataset_of(first).test, dataset_of(first).classes)),
         findings=[FINDINGS[key] for key in study.axes if key in FINDINGS],
-        charts=[chart for key in study.axes for chart in _charts(study, key)],
+        charts=charts,
     )
     return {
-        "results.csv": _csv(study),
+        **_table(study).files("results"),
+        **chart_files(charts),
+        "results.csv": _csv(study),  # It has every figure, and the table only the main ones.
         "results.json": json.dumps(content, indent=1, ensure_ascii=False),
         "report.html": page,
     }
@@ -90,30 +93,20 @@ def _csv(study: Study) -> str:
     return csv_text([*header, *(f"test_ap_{name}" for name in classes)], rows)
 
 
-def _charts(study: Study, key: str) -> Iterator[Chart]:
-    """The curve along one key, with every other key at its baseline."""
-
-    def is_along(point: Point) -> bool:
-        others = (other for other in point.changes if other != key)
-        return key in point.changes and all(point.changes[k] == study.baseline[k] for k in others)
-
-    points, values = list(filter(is_along, study.points)), study.axes[key]
-    numeric = all(
-        isinstance(value, int | float) and not isinstance(value, bool) for value in values
-    )
-    x = np.array(values if numeric else range(len(values)), float)
-    ticks = () if numeric else [str(value)[-18:] for value in values]
-
-    levels, changes = [], []
-    for index, split in enumerate(SPLITS):
-        scores = [getattr(point, split) for point in points]
-        table = [(s.map, s.change, *(s.interval or (None, None))) for s in scores]
-        level, *change = 100 * np.array(table, float).T
-        levels.append(Series(split, index, x, level))
-        apart = (index - 0.5) * 0.02 * np.ptp(x)  # so that the two splits' bars do not overlap
-        changes.append(Series(split, index, x + apart, *change))
-    paper = CHANGES.get(key, {})
-    if paper.get(study.baseline[key]) == 0:
-        changes.append(Series("paper", 9, list(paper), 100 * np.array(list(paper.values()))))
-    yield lines("mAP", levels, key, "mAP (%)", markers=True, ticks=ticks)
-    yield lines("Change from the baseline", changes, key, "points", markers=True, ticks=ticks)
+def _table(study: Study) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            describe(point.changes)
+            + " (baseline)" * point.is_baseline
+            + " (chosen)" * point.is_chosen,
+            *(point.validation.map, point.test.map),
+            "" if point.is_baseline else percent(point.test.change, "+"),
+            "" if point.is_baseline else span(point.test.interval, "+"),
+        ]
+        for point in study.points
+    ]
+    header = ["setting", "validation mAP", "test mAP", "change on test", "95% interval"]
+    caption = [f"{METRICS[metric_of(study.runs[0])]}, with box regression.", *study_notes(study)]
+    # Where nothing is chosen, the values change the question, and none is the best.
+    contests = (1, 2) if any(point.is_chosen for point in study.points) else ()
+    return Table(header, rows, " ".join(caption), contests)

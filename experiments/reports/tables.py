@@ -1,23 +1,11 @@
 """One table of scores, written as CSV, Markdown and LaTeX. Names stay text in each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...pipeline.evaluation.tables import csv_text
-
-_LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After a line break, these would be read as its arguments.
-    "[": "{[}",
-    "*": "{*}",
-}
+from .latex import latex_table
 
 Cell = str | float | None
 
@@ -30,18 +18,26 @@ def span(interval: Sequence[float] | None, sign: str = "") -> str:
     return f"{percent(interval[0], sign)} to {percent(interval[1], sign)}" if interval else ""
 
 
+def verdict(interval: Sequence[float] | None) -> str:
+    """Whether a change is a "gain" or a "loss" beyond doubt, by the interval as it is printed."""
+    low, high = (float(percent(each)) for each in interval or (0, 0))
+    return "gain" if low > 0 else "loss" if high < 0 else ""
+
+
 class Table(NamedTuple):
     """Numbers are fractions. CSV keeps them whole; the others show percent to one decimal."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     caption: str
+    contests: Collection[int] = ()  # the columns whose highest figure is the best
+    published: Collection[int] = ()  # the rows that are someone else's, and do not compete
 
     def files(self, stem: str) -> dict[str, str]:
         return {
             f"{stem}.csv": csv_text(self.header, self.rows),
             f"{stem}.md": self._markdown(),
-            f"{stem}.tex": self._latex(),
+            f"{stem}.tex": latex_table(self.texts(), self._best(), self.caption),
         }
 
     def texts(self) -> list[list[str]]:
@@ -60,15 +56,17 @@ class Table(NamedTuple):
         rule = "|---|" + "--:|" * (len(self.header) - 1)
         return "\n".join([header, rule, *rows, "", escaped(self.caption), ""])
 
-    def _latex(self) -> str:
-        escapes = str.maketrans(_LATEX)
-        header, *rows = (
-            " & ".join(text.translate(escapes) for text in row) + r" \\" for row in self.texts()
-        )
-        lines = [
-            f"% {' '.join(self.caption.split()).translate(escapes)}",
-            rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
-            *(r"\hline", header, r"\hline", *rows, r"\hline"),
-            r"\end{tabular}",
-        ]
-        return "\n".join(lines) + "\n"
+    def _best(self) -> set[tuple[int, int]]:
+        """Places in `texts`. Figures that read alike are all the best, or none is."""
+        texts, best = self.texts(), set()
+        for column in self.contests:
+            rivals = {
+                place: float(texts[place][column])
+                for place, row in enumerate(self.rows, start=1)
+                if place - 1 not in self.published and row[column] is not None
+            }
+            if len(rivals) > 1:
+                best |= {
+                    (place, column) for place in rivals if rivals[place] == max(rivals.values())
+                }
+        return best

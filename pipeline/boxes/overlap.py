@@ -19,24 +19,11 @@ def overlap(a: np.ndarray, i: int, b: np.ndarray, j: int, of_first: bool) -> flo
     return shared / (first if of_first else first + second - shared)
 
 
-@compiled()
-def _overlaps(a: np.ndarray, b: np.ndarray, of_first: bool) -> np.ndarray:
-    result = np.empty(len(a))
-    for i in range(len(a)):
-        result[i] = overlap(a, i, b, i, of_first)
-    return result
-
-
-def paired_iou(a: np.ndarray, b: np.ndarray, *, of_first: bool = False) -> np.ndarray:
-    """IoU of each box of `a` with the same row of `b`.
+def iou(a: ArrayLike, b: ArrayLike, *, of_first: bool = False) -> np.ndarray:
+    """The len(a) x len(b) matrix of IoUs.
 
     With `of_first`, divide by the area of `a` instead of the union: the share of `a` inside `b`.
     """
-    return _overlaps(as_boxes(a), as_boxes(b), of_first)
-
-
-def iou(a: ArrayLike, b: ArrayLike, *, of_first: bool = False) -> np.ndarray:
-    """The len(a) x len(b) matrix of `paired_iou`."""
     return _all_overlaps(as_boxes(a), as_boxes(b), of_first)
 
 
@@ -47,3 +34,13 @@ def _all_overlaps(a: np.ndarray, b: np.ndarray, of_first: bool) -> np.ndarray:
         for j in range(len(b)):
             result[i, j] = overlap(a, i, b, j, of_first)
     return result
+
+
+def overlaps_by_row(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The IoU of each box of `a` with the same row of `b`."""
+    return _overlaps_by_row(as_boxes(a), as_boxes(b))
+
+
+@compiled()
+def _overlaps_by_row(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.array([overlap(a, i, b, i, False) for i in range(len(a))])

@@ -36,6 +36,11 @@ def has_keys(file: Path, *keys: str) -> bool:
     return all(f'"{key}"'.encode() in content for key in keys)
 
 
+def in_key_order(names: dict[int | str, str]) -> dict[int | str, str]:
+    """Numbers go before text."""
+    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+
+
 def as_key(id: object) -> int | str:
     """An id as a number, where it was written as 7, 7.0 or "7"."""
     if isinstance(id, int):
@@ -156,8 +161,7 @@ class CocoSource:
         self.declared_classes += names.values()
         if not document.get("annotations"):
             self._unlabelled.update(by_id)
-        ordered = sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0]))
-        return Numbering({str(key): each.id for key, each in found.items()}, dict(ordered))
+        return Numbering({str(key): each.id for key, each in found.items()}, in_key_order(names))
 
     def _images(self, entries: list[Any], path: Path, split: str) -> dict[int | str, Annotation]:
         found, faults = {}, []

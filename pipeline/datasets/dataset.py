@@ -69,7 +69,7 @@ class Dataset:
     train_split: str
     test_split: str
     test_is_labelled: bool
-    metric: Metric  # the one that this dataset's own evaluation uses
+    metric: Metric  # what `evaluate.metric=auto` comes to
     notes: list[str]  # what reading it changed or assumed
     is_coco: bool
     class_numbers: list[int | str]  # each one's `category_id` in COCO's result files

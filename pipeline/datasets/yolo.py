@@ -1,7 +1,7 @@
 """YOLO's labels: a text file for each image, with boxes as fractions of its sides."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -13,6 +13,7 @@ from .files import IMAGE_SUFFIXES, YAML_SUFFIXES, composed, with_suffix
 from .names import split_in
 from .paired_source import PairedSource
 from .pairing import by_stem, folders_of, place_of
+from .source import Numbering
 from .text import number, numbered_lines, read_text, whole_number
 
 MAX_YAML_BYTES = 1_000_000
@@ -67,6 +68,12 @@ class YoloSource(PairedSource):
 
     def split(self, name: str) -> list[str]:
         return self._declared.get(name) or super().split(name)
+
+    def numbering(self, ids: Collection[str]) -> Numbering:
+        """A class keeps its own number, plus one, even where others are missing."""
+        usual = super().numbering(ids)
+        names = self._names or {int(name): name for name in usual.classes.values()}
+        return usual._replace(classes={index + 1: names[index] for index in sorted(names)})
 
     def _name(self, label: str) -> str:
         if (index := whole_number(label)) is None or index < 0:

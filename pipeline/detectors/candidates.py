@@ -52,6 +52,14 @@ class Candidates:
         return Survivors(detections, self.scores[kept], self.scores)
 
 
+class Scored(NamedTuple):
+    """One image, up to the point of suppression."""
+
+    scores: np.ndarray  # classes x regions
+    candidates: Candidates
+    boxes: np.ndarray  # the candidates', after regression
+
+
 class DatasetCap:
     """Gathers images' detections, and keeps those of each class's `quota` best candidates.
 

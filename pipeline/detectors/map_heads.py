@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ..boxes.geometry import clip
+from ..features.backbones.pretrained import as_tensors
 from ..features.maps import FeatureMap
 from ..features.spec import Weights
 from ..hardware.devices import choose_device, true_float32
@@ -19,15 +20,16 @@ from .one_stage import Focal, Yolo
 
 _NETWORKS = {"fast": FastRcnn, "faster": FasterRcnn, "yolo": Yolo, "focal": Focal}
 
-Scored = tuple[np.ndarray, np.ndarray]  # classes x N scores, and N boxes in the image's pixels
+# Classes x N scores, and N boxes in the image's pixels.
+ScoresAndBoxes = tuple[np.ndarray, np.ndarray]
 
 
 class Predicted(NamedTuple):
-    regressed: Scored
-    plain: Scored | None
+    regressed: ScoresAndBoxes
+    plain: ScoresAndBoxes | None
 
     def suppressed(self, selection: Selection) -> Found:
-        def survivors(scored: Scored) -> Survivors:
+        def survivors(scored: ScoresAndBoxes) -> Survivors:
             candidates = Candidates(*scored, selection.max_per_image)
             return candidates.suppressed(candidates.boxes, selection.create_suppression())
 
@@ -49,7 +51,7 @@ class MapHeads:
 
     def __init__(self, spec: HeadSpec, weights: Weights, device: str | None) -> None:
         self.device, self.network = choose_device(device), create_network(spec).eval()
-        self.network.load_state_dict({k: torch.from_numpy(array) for k, array in weights.items()})
+        self.network.load_state_dict(as_tensors(weights))
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore
 
     @torch.inference_mode()
@@ -61,7 +63,7 @@ class MapHeads:
         with true_float32():
             found = self.network.predict(*upload((cells.decode(), regions), self.device))
 
-        def in_pixels(part: Any) -> Scored:
+        def in_pixels(part: Any) -> ScoresAndBoxes:
             return np.ascontiguousarray(part.scores.T), clip(part.boxes / scale, *image_size)
 
         regressed, plain = Download(found).result()

@@ -1,13 +1,24 @@
 """What every kind of detector offers, and the kinds by name."""
 
+from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..boxes.detections import Detections
+from ..features.maps import FeatureMap
 from ..features.spec import Weights
+from .candidates import Scored
 from .settings import Settings
+
+
+class Trace(NamedTuple):
+    """What a method makes of one image, up to the point of suppression."""
+
+    scored: Scored
+    regions: np.ndarray | None  # proposed or learned; a one-stage method has none
+    feature_map: FeatureMap | None = None  # with a pass an image
+    warp: Callable[[np.ndarray], np.ndarray] | None = None  # with a pass a region: its pictures
 
 
 class Method(Protocol):
@@ -15,8 +26,8 @@ class Method(Protocol):
         """From the parts of a `Model`."""
         ...
 
-    def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Detections:
-        """Every detection, however weak. `proposals` take the place of its own regions."""
+    def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Trace:
+        """`proposals` take the place of its own regions."""
         ...
 
 

@@ -13,6 +13,7 @@ from safetensors.numpy import save
 
 from ..errors import RcnnError, refuse_newer
 from ..features.spec import Weights
+from .calibration import Calibration
 
 FORMAT = 2
 _KEY = "classic-rcnn"
@@ -27,9 +28,14 @@ class Model:
     fingerprint: str
     settings: dict[str, Any]
     tensors: dict[str, Weights]  # by group
+    calibration: Calibration | None = None
+
+    def confidences(self, scores: np.ndarray) -> list[float | None]:
+        return self.calibration(scores).tolist() if self.calibration else [None] * len(scores)
 
     def to_bytes(self) -> bytes:
         header = {name: getattr(self, name) for name in _COMMON} | self.settings
+        header["calibration"] = self.calibration and self.calibration._asdict()
         tensors = {
             f"{group}.{name}": np.asarray(array, order="C")
             for group, arrays in self.tensors.items()
@@ -57,6 +63,8 @@ class Model:
                 group, _, name = key.partition(".")
                 groups[group][name] = tensor
             common = {name: header.pop(name) for name in _COMMON}
+            if calibration := header.pop("calibration", None):
+                common["calibration"] = Calibration(**calibration)
             return cls(**common, settings=header, tensors=groups)
         except FileNotFoundError:
             raise RcnnError(f"{path}: there is no such file") from None

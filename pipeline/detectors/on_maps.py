@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ..boxes.detections import Detections
 from ..features.spec import Weights
 from ..features.trunk import Trunk
+from .candidates import Candidates, Scored
 from .map_heads import MapHeads
+from .method import Trace
 from .proposing import proposer_of
 from .settings import Settings
 
@@ -20,8 +21,11 @@ class MapDetector:
         self.trunk = Trunk(settings.maps, tensors["weights"], device, raw=settings.heads.has_fc6)
         self.heads = MapHeads(settings.heads, tensors["heads"], device)
 
-    def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Detections:
+    def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Trace:
         if proposals is None and self.proposer:
             proposals = self.proposer(image)
-        found = self.heads.predict(self.trunk(image), (image.shape[1], image.shape[0]), proposals)
-        return found.suppressed(self.settings).regressed.detections
+        feature_map, size = self.trunk(image), (image.shape[1], image.shape[0])
+        regressed, plain = self.heads.predict(feature_map, size, proposals)
+        candidates = Candidates(*regressed, self.settings.max_per_image)
+        scored = Scored(regressed[0], candidates, candidates.boxes)
+        return Trace(scored, plain and plain[1], feature_map)

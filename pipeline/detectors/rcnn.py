@@ -1,15 +1,13 @@
 """R-CNN, as the paper's first figure has it: propose regions, compute features, classify."""
 
+from functools import partial
+
 import numpy as np
 
-from ..boxes.detections import Detections
-from ..features.regions import RegionFeatures
 from ..features.spec import Weights
 from ..features.warped import WarpedFeatures
-from ..hardware.devices import choose_device
-from ..heads.ridge import Regressor
-from ..heads.scorer import Scorer
 from .linear_heads import LinearHeads
+from .method import Trace
 from .proposing import proposer_of
 from .settings import Settings
 
@@ -18,18 +16,15 @@ class Rcnn:
     """Its tensors are the backbone's `weights`, the `scorer` and the `regressor`."""
 
     def __init__(self, settings: Settings, tensors: dict[str, Weights], device: str | None) -> None:
-        self.device = str(choose_device(device))
-        self.proposer = proposer_of(settings, tensors, device)
-        self.features = self.region_features(settings, tensors["weights"], device)
-        scorer, regressor = Scorer(**tensors["scorer"]), Regressor(**tensors["regressor"])
-        self.heads = LinearHeads(settings, settings.layer, scorer, regressor)
-
-    def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Detections:
-        boxes = self.proposer(image) if proposals is None else proposals
-        features, size = self.features(image, boxes), (image.shape[1], image.shape[0])
-        return self.heads(boxes, features, size, self.device).regressed.detections
-
-    @staticmethod
-    def region_features(settings: Settings, weights: Weights, device: str | None) -> RegionFeatures:
         assert settings.network
-        return WarpedFeatures(settings.network, weights, [settings.layer], device)
+        self.proposer = proposer_of(settings, tensors, device)
+        self.features = WarpedFeatures(
+            settings.network, tensors["weights"], [settings.layer], device
+        )
+        self.heads = LinearHeads.from_tensors(settings, settings.layer, tensors)
+
+    def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Trace:
+        regions = self.proposer(image) if proposals is None else proposals
+        features, size = self.features(image, regions), (image.shape[1], image.shape[0])
+        scored = self.heads.score(regions, features, size, str(self.features.device))
+        return Trace(scored, regions, warp=partial(self.features.warp.pictures, image))

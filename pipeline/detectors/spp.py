@@ -3,20 +3,26 @@
 import numpy as np
 
 from ..features.pooled import PooledFeatures
-from ..features.regions import RegionFeatures
 from ..features.spec import Weights
 from ..features.trunk import Trunk
-from .rcnn import Rcnn
+from .linear_heads import LinearHeads
+from .method import Trace
+from .proposing import proposer_of
 from .settings import Settings
 
 
-class SppNet(Rcnn):
-    @staticmethod
-    def region_features(settings: Settings, weights: Weights, device: str | None) -> RegionFeatures:
+class SppNet:
+    """Its tensors are those of R-CNN."""
+
+    def __init__(self, settings: Settings, tensors: dict[str, Weights], device: str | None) -> None:
         assert settings.maps
-        trunk = Trunk(settings.maps, weights, device)
+        self.proposer = proposer_of(settings, tensors, device)
+        self.trunk = Trunk(settings.maps, tensors["weights"], device)
+        self.heads = LinearHeads.from_tensors(settings, settings.layer, tensors)
 
-        def features(image: np.ndarray, boxes: np.ndarray) -> dict[str, PooledFeatures]:
-            return {"pool5": PooledFeatures(trunk(image), boxes, (image.shape[1], image.shape[0]))}
-
-        return features
+    def __call__(self, image: np.ndarray, proposals: np.ndarray | None = None) -> Trace:
+        regions = self.proposer(image) if proposals is None else proposals
+        feature_map, size = self.trunk(image), (image.shape[1], image.shape[0])
+        features = {"pool5": PooledFeatures(feature_map, regions, size)}
+        scored = self.heads.score(regions, features, size, str(self.trunk.device))
+        return Trace(scored, regions, feature_map)

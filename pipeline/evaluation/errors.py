@@ -1,5 +1,7 @@
 """Why a detector loses AP: the kinds of false positive of Hoiem et al. (2012), and object size."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..boxes.geometry import area
@@ -14,7 +16,7 @@ ERRORS = ("Loc", "Sim", "Oth", "BG")
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's areas
 
 _BACKGROUND = ERRORS.index("BG")
-_TOUCHING = 0.1
+TOUCHING = 0.1
 _SIMILAR = (
     {"bird", "cat", "cow", "dog", "horse", "sheep", "person"},
     {"aeroplane", "bicycle", "boat", "bus", "car", "motorbike", "train"},
@@ -23,8 +25,15 @@ _SIMILAR = (
 )
 
 
-def error_kinds(matches: Matches, outcomes: np.ndarray) -> np.ndarray:
-    """For each ranked detection, the first of `ERRORS` that applies; -1 if it is not false."""
+class Errors(NamedTuple):
+    """For each ranked detection. Objects go by their row in the truth, and -1 is none."""
+
+    kinds: np.ndarray  # the first of `ERRORS` that applies; -1 if it is not false
+    culprits: np.ndarray  # of the objects that make it that kind, the one that it overlaps most
+    mistaken: np.ndarray  # the object that a false one would have hit, under another label
+
+
+def find_errors(matches: Matches, outcomes: np.ndarray, match_iou: float) -> Errors:
     names = [folded(name) for name in matches.truth.classes]
     members = np.array([[name in group for group in _SIMILAR] for name in names], bool)
     members = members.reshape(len(names), len(_SIMILAR))
@@ -32,9 +41,11 @@ def error_kinds(matches: Matches, outcomes: np.ndarray) -> np.ndarray:
 
     kinds_by_classes = np.where(members @ members.T, 1, 2).astype(np.int8)
     np.fill_diagonal(kinds_by_classes, 0)
-    kinds = _first_kinds(*paired_fields(ranked, truth), truth.labels, kinds_by_classes)
-    kinds[outcomes != Outcome.FALSE] = -1
-    return kinds
+    fields = *paired_fields(ranked, truth), truth.labels, kinds_by_classes
+    errors = Errors(*_first_kinds(*fields, float(match_iou)))
+    for field in errors:
+        field[outcomes != Outcome.FALSE] = -1
+    return errors
 
 
 @compiled()
@@ -47,13 +58,21 @@ def _first_kinds(
     counts: np.ndarray,
     object_labels: np.ndarray,
     kinds_by_classes: np.ndarray,
-) -> np.ndarray:
+    match_iou: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     kinds = np.full(len(boxes), _BACKGROUND, np.int8)
+    culprits, mistaken = np.full(len(boxes), -1, np.int32), np.full(len(boxes), -1, np.int32)
     for i, image in enumerate(images):
+        culprits_iou, mistakens_iou = 0.0, match_iou
         for j in range(starts[image], starts[image] + counts[image]):
-            if overlap(boxes, i, objects, j, False) >= _TOUCHING:
-                kinds[i] = min(kinds[i], kinds_by_classes[labels[i], object_labels[j]])
-    return kinds
+            iou = overlap(boxes, i, objects, j, False)
+            kind = kinds_by_classes[labels[i], object_labels[j]]
+            is_first = kind < kinds[i] or (kind == kinds[i] and iou > culprits_iou)
+            if iou >= TOUCHING and is_first:
+                kinds[i], culprits[i], culprits_iou = kind, j, iou
+            if object_labels[j] != labels[i] and iou >= mistakens_iou:
+                mistaken[i], mistakens_iou = j, iou
+    return kinds, culprits, mistaken
 
 
 def error_costs(

@@ -1,24 +1,22 @@
-"""The score from which detections make a sensible picture."""
+"""The score from which detections are worth showing."""
 
 import numpy as np
 
 from .voc import Matches, Outcome
 
-# A model is surer on its training images than elsewhere, so precision counts for more than recall.
-_BETA = 0.5
+
+def judged(matches: Matches, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scores of all classes together, best first, and whether each detection is right."""
+    rows = np.flatnonzero(outcomes != Outcome.IGNORED)
+    rows = rows[np.argsort(-matches.ranked.scores[rows], kind="stable")]
+    return matches.ranked.scores[rows].astype(np.float64), outcomes[rows] == Outcome.HIT
 
 
-def display_threshold(matches: Matches) -> float:
-    """The one threshold for all classes with the best F-score on a model's training images.
+def f1_scores(right: np.ndarray, objects: int) -> np.ndarray:
+    """The harmonic mean of precision and recall, for a cut after each detection."""
+    return 2 * np.cumsum(right) / (objects + np.arange(1, len(right) + 1))
 
-    The SVM's own zero will not do: on a small dataset hardly a score reaches it.
-    """
-    outcomes = matches.outcomes(0.5)
-    judged = outcomes != Outcome.IGNORED
-    scores, hit = matches.ranked.scores[judged], outcomes[judged] == Outcome.HIT
-    if not hit.any():
-        return 0.0
-    order = np.argsort(-scores, kind="stable")
-    shown = np.arange(1, len(order) + 1)
-    f_score = np.cumsum(hit[order]) / (_BETA**2 * matches.truth.counted.sum() + shown)
-    return float(scores[order[f_score.argmax()]])
+
+def best_threshold(scores: np.ndarray, right: np.ndarray, objects: int) -> float:
+    """The one with the best F1. `right` may hold probabilities, in place of outcomes."""
+    return float(scores[f1_scores(right, objects).argmax()]) if len(scores) else 0.0

@@ -1,6 +1,6 @@
 """An image's regions with their features: what training and detection take in."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,10 +20,6 @@ class FeatureRows(Protocol):
     def __getitem__(self, rows: slice | np.ndarray) -> Features: ...
 
     def decode(self) -> np.ndarray: ...
-
-
-# From an image and at least one box to a row of features for each box, by layer.
-RegionFeatures = Callable[[np.ndarray, np.ndarray], Mapping[str, FeatureRows]]
 
 
 class Regions(NamedTuple):

@@ -14,6 +14,7 @@ from ..hardware.devices import choose_device, choose_dtype, choose_precision, tr
 from ..hardware.threads import map_ahead
 from ..hardware.transfers import Download, constant, upload
 from .backbones.catalogue import create_backbone
+from .backbones.pretrained import as_tensors
 from .integers import use_integers
 from .maps import FeatureMap
 from .quantised import Features
@@ -30,7 +31,7 @@ class TrunkLayers(nn.Module):
         super().__init__()
         self.size, self.raw = spec.size, raw
         self.backbone = create_backbone(spec.name, None, spec.options, any_size=True).eval()
-        self.backbone.load({k: torch.from_numpy(array) for k, array in weights.items()}, ["pool5"])
+        self.backbone.load(as_tensors(weights), ["pool5"])
 
     def resized(self, image: np.ndarray) -> torch.Tensor:
         multiple, scale = self.backbone.side_multiple, self.size / max(image.shape[:2])

@@ -44,7 +44,7 @@ def load_network(
 
 
 class WarpedFeatures:
-    """`RegionFeatures` of pool5 and `layers`."""
+    """From an image and its boxes to their features in pool5 and `layers`."""
 
     def __init__(
         self, spec: NetworkSpec, weights: Weights, layers: Collection[str], device: str | None

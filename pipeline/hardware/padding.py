@@ -7,8 +7,6 @@ that there could be, and say which are real. A CPU has no such wait, and does wi
 import torch
 from torchvision.ops import box_iou
 
-IN_KEYS = False  # They choose as the unpadded ones do.
-
 _NMS_ROUNDS = 16
 MOST_BOXES_FOR_NMS = 2048  # It holds the IoU of every pair.
 

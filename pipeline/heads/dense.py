@@ -15,7 +15,7 @@ from .prediction import Prediction, ScoredBoxes
 from .spec import DenseSpec
 
 _PRIOR = 0.01  # Each class starts this unlikely, or the background's loss would swamp the start.
-_ANCHOR_SIDE = 4  # in cells
+ANCHOR_SIDE = 4  # in cells
 _CENTRE_SHARE, _CENTRE_RADII = 0.25, (0.5, 1.5)  # An object's positives, of its sides and in cells
 _SAMPLED, _POSITIVE_SHARE = 128, 0.25
 _CODER = Coder()
@@ -61,7 +61,7 @@ class DenseHead(nn.Module):
         return torch.stack(sums), positive
 
     def _parts(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        squares = anchors(outputs.shape[0], outputs.shape[1], [_ANCHOR_SIDE], [1], outputs.device)
+        squares = anchors(outputs.shape[0], outputs.shape[1], [ANCHOR_SIDE], [1], outputs.device)
         logits, offsets, fit = outputs.flatten(0, 1).split([self.classes, 4, 1], dim=1)
         return logits, _CODER.decode(squares, offsets), fit[:, 0]
 

@@ -13,7 +13,7 @@ from ..training.targets import NEGATIVE, Targets, smallest_of, without_crowds
 from .neck import Block
 from .prediction import Prediction, ScoredBoxes
 
-_SIDE = 7
+SIDE = 7
 _BOX_WEIGHT, _EMPTY_WEIGHT = 5, 0.5
 
 
@@ -30,12 +30,12 @@ class GridHead(nn.Module):
 
     def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
         """Images x 49 x outputs."""
-        grids = [pool_regions(each, _whole(each)[None], _SIDE) for each in maps]
+        grids = [pool_regions(each, _whole(each)[None], SIDE) for each in maps]
         return self.layers(torch.cat(grids)).float().flatten(1, 2)
 
     def predict(self, cells: torch.Tensor) -> Prediction:
         classes, confidence, places = self([cells])[0].split([self.classes, 1, 4], dim=1)
-        boxes = _decode(places) * _whole(cells)[2:].repeat(2) / _SIDE
+        boxes = _decode(places) * _whole(cells)[2:].repeat(2) / SIDE
         return Prediction(ScoredBoxes(classes.clamp(0, 1) * confidence.clamp(0, 1), boxes))
 
     def losses(
@@ -46,12 +46,12 @@ class GridHead(nn.Module):
 
     def _squared_errors(self, outputs: torch.Tensor, targets: Targets) -> torch.Tensor:
         classes, confidence, places = outputs.split([self.classes, 1, 4], dim=1)
-        scale = per_axis(_SIDE / targets.columns, _SIDE / targets.rows, outputs.device)
+        scale = per_axis(SIDE / targets.columns, SIDE / targets.rows, outputs.device)
         cells, boxes = _cells(outputs.device), targets.gt_boxes * scale
-        holds = (_centres(boxes).floor().clamp(max=_SIDE - 1)[:, None] == cells[:, :2]).all(dim=-1)
+        holds = (_centres(boxes).floor().clamp(max=SIDE - 1)[:, None] == cells[:, :2]).all(dim=-1)
         matches = without_crowds(smallest_of(holds, boxes), cells / scale, targets)
         objects, labels = targets.boxes_of(matches) * scale, targets.labels_of(matches)
-        shares = (objects[:, 2:] - objects[:, :2]) / _SIDE
+        shares = (objects[:, 2:] - objects[:, :2]) / SIDE
         wanted = torch.cat([_centres(objects) - cells[:, :2], shares.sqrt()], dim=1)
         fit = box_iou(_decode(places.detach())[:, None], objects[:, None])[:, 0]
         full, empty = (matches >= 0)[:, None], (matches == NEGATIVE)[:, None]
@@ -72,10 +72,10 @@ def _whole(cells: torch.Tensor) -> torch.Tensor:
 
 
 def _cells(device: torch.device) -> torch.Tensor:
-    return anchors(_SIDE, _SIDE, [1], [1], device)
+    return anchors(SIDE, SIDE, [1], [1], device)
 
 
 def _decode(places: torch.Tensor) -> torch.Tensor:
     """Boxes, measured in the grid's cells."""
-    centres, halves = _cells(places.device)[:, :2] + places[:, :2], _SIDE * places[:, 2:] ** 2 / 2
+    centres, halves = _cells(places.device)[:, :2] + places[:, :2], SIDE * places[:, 2:] ** 2 / 2
     return torch.cat([centres - halves, centres + halves], dim=1)

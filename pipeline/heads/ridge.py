@@ -16,7 +16,6 @@ from ..training.labels import regression_pairs
 from .examples import ExampleFile
 from .scaling import FeatureScale
 
-_WHITENING_FLOOR = 0.001
 _ROWS_A_BLOCK = 256
 
 
@@ -87,21 +86,21 @@ def train_regressor(
 
 
 def _fit(examples: ExampleFile, label: int, factor: float, penalty: float) -> np.ndarray:
-    """(width + 1) x 4 coefficients of unwhitened targets; the last row is the bias."""
+    """(width + 1) x 4 coefficients; the last row is the bias.
+
+    The original whitens the targets and undoes that afterwards. Under one penalty, the two cancel.
+    """
 
     def features() -> Iterator[Features]:
         return (block.times(factor) for block, _ in examples.blocks(label, _ROWS_A_BLOCK))
 
     targets = np.vstack([own for _, own in examples.blocks(label, _ROWS_A_BLOCK)])
     mean = targets.mean(axis=0)
-    covariance = np.cov(targets, rowvar=False, bias=True) + _WHITENING_FLOOR * np.eye(4)
-    variances, axes = np.linalg.eigh(covariance)
-    colouring = axes * np.sqrt(variances) @ axes.T
-    whitened = np.linalg.solve(colouring, (targets - mean).T).T.astype(np.float32)
+    centred = (targets - mean).astype(np.float32)
     if len(targets) <= examples.width:
-        coefficients = _dual_ridge(list(features()), whitened, penalty) @ colouring
+        coefficients = _dual_ridge(list(features()), centred, penalty)
     else:
-        coefficients = _primal_ridge(features(), examples.width, whitened, penalty) @ colouring
+        coefficients = _primal_ridge(features(), examples.width, centred, penalty)
     coefficients[-1] += mean
     return coefficients
 

@@ -1,8 +1,8 @@
 """Which proposals to keep when only so many may go through the network.
 
 Selective search ranks large regions first, which suits photographs. Among many small objects,
-such as cells, the first few hundred boxes then miss most of them. A shape prior instead shares
-the places out as the training objects' widths and heights are shared out.
+such as cells, the first few hundred boxes then miss most of them. A shape prior instead keeps
+boxes of each width and height in the proportions that the training objects have.
 """
 
 from collections.abc import Sequence

@@ -102,7 +102,7 @@ class ImageFinder:
 
     @cached_property
     def _other_numbers(self) -> Collection[str]:
-        self._source.ids()  # It has read only the files that it was asked about.
+        self._source.ids()  # This makes it read all its files, not just the scored split's.
         return self._source.numbering(self._places).images
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..boxes.detections import Detections
-from ..datasets.coco import as_key
+from ..datasets.coco import as_key, in_key_order
 from ..datasets.dataset import Dataset
 from ..datasets.names import folded, tidied
 from ..datasets.source import Source
@@ -127,8 +127,10 @@ class ResultReader:
             return self._given
         own = self._source.numbering([each.id for each in self._dataset.test]).classes
         has_zero = any(as_key(each.number) == 0 for each in found.classes)
-        if found.layout != "sized" or (has_zero and not self._source.is_coco):
-            return dict(enumerate(own.values()))
+        if self._source.is_coco:
+            return own if found.layout == "sized" else dict(enumerate(own.values()))
+        if found.layout != "sized" or has_zero:
+            return {int(number) - 1: name for number, name in own.items()}
         return own
 
     def _check_boxes(self, found: Found, best: Detections, notes: list[str]) -> None:
@@ -152,5 +154,4 @@ class ResultReader:
 
 
 def _shown(numbers: ClassNumbers) -> str:
-    ordered = sorted(numbers.items(), key=lambda item: (isinstance(item[0], str), item[0]))
-    return listed([f"{number}={name}" for number, name in ordered], 20)
+    return listed([f"{number}={name}" for number, name in in_key_order(numbers).items()], 20)

@@ -5,7 +5,7 @@ import numpy as np
 from ..boxes.overlap import iou
 from ..datasets.dataset import Sample
 
-BACKGROUND, IGNORED = 0, -1
+BACKGROUND, ON_A_CROWD = 0, -1
 INSIDE_A_CROWD = 0.5
 
 
@@ -24,11 +24,11 @@ def in_crowd(sample: Sample, regions: np.ndarray, classes: int) -> np.ndarray:
 def window_labels(
     sample: Sample, regions: np.ndarray, classes: int, positive_iou: float
 ) -> np.ndarray:
-    """For fine-tuning: 1 + the best-overlapping class, `BACKGROUND`, or `IGNORED` on a crowd."""
+    """For fine-tuning: 1 + the best-overlapping class, `BACKGROUND`, or `ON_A_CROWD`."""
     overlaps = class_overlaps(sample, regions, classes)
     # The original passes overlaps to Caffe through a text file with three decimals.
     foreground = overlaps.max(axis=1).round(3) >= positive_iou
-    otherwise = np.where(in_crowd(sample, regions, classes).any(axis=1), IGNORED, BACKGROUND)
+    otherwise = np.where(in_crowd(sample, regions, classes).any(axis=1), ON_A_CROWD, BACKGROUND)
     return np.where(foreground, 1 + overlaps.argmax(axis=1), otherwise)
 
 

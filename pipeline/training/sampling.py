@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..datasets.dataset import seeded_choice
+from ..datasets.held_out import held_out_of_finetuning
 from ..errors import RcnnError
 from .labels import BACKGROUND
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 100
 _HELD_OUT_BATCHES = 4
 
 
@@ -74,8 +73,7 @@ def window_pools(
     ids: Sequence[str], boxes: Sequence[np.ndarray], labels: Sequence[np.ndarray]
 ) -> tuple[WindowPool, WindowPool]:
     """Windows to train on, and windows from a few other images to watch progress on."""
-    count = min(int(len(ids) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
-    held_out = set(seeded_choice(ids, count, "held out"))
+    held_out = set(held_out_of_finetuning(ids))
 
     def pool(is_held_out: bool) -> WindowPool:
         rows = [row for row, id in enumerate(ids) if (id in held_out) == is_held_out]

@@ -67,13 +67,15 @@ def match(
 
 
 def without_crowds(matches: torch.Tensor, boxes: torch.Tensor, targets: Targets) -> torch.Tensor:
-    """A negative that lies mostly inside a crowd may well show one of its members."""
+    """A negative that lies mostly inside a crowd, or covers it, may well show its members."""
     if not len(crowds := targets.crowds[:, None]):
         return matches
     sides = torch.minimum(crowds[..., 2:], boxes[:, 2:]) - torch.maximum(
         crowds[..., :2], boxes[:, :2]
     )
-    shares = sides.clamp(min=0).prod(dim=-1).amax(dim=0) / box_area(boxes)
+    shared, own = sides.clamp(min=0).prod(dim=-1), box_area(boxes)
+    ious = shared / (own + box_area(targets.crowds)[:, None] - shared)
+    shares = torch.maximum(shared / own, 2 * ious).amax(dim=0)  # as `in_crowd` has it
     return torch.where((matches == NEGATIVE) & (shares >= INSIDE_A_CROWD), IGNORED, matches)
 
 

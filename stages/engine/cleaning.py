@@ -39,8 +39,10 @@ def clean(workspace: Workspace, *, dry_run: bool = False, unfinished: bool = Fal
         except RcnnError as error:
             return Cleaned([], 0, [f"Kept everything, not knowing what is in use: {error}"])
 
-        used = workspace.in_use().union(*(claim.artefacts for claim in claims))
-        used = _with_their_parts(store, used)
+        used = workspace.in_use()
+        if unfinished:  # Even that of the present parameters.
+            used -= set(map(workspace.run.plan_name, workspace.run.stages))
+        used = _with_their_parts(store, used.union(*(claim.artefacts for claim in claims)))
         plans = [] if unfinished else [name for name in store.names() if kind_of(name) == "plan"]
         pending = _with_their_parts(store, plans) - used
         files = [store.path(name) for name in ours if name not in used and name not in pending]

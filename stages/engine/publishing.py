@@ -15,11 +15,12 @@ from ...cache.store import Store
 from ...pipeline.errors import RcnnError, listed
 from ...pipeline.hardware.cores import limit_threads
 from ..graph import Stage
+from .building import build
 from .manifests import FORMAT, Causes, Manifest, manifest_path
 from .run import Run
 
 CARRIED = Path("artifacts", "carried")
-DEVKIT_FILES = "comp4_det_*.txt"  # ours, in the one output that is a folder
+DEVKIT_FILES = "comp4_det_*.txt"  # ours, in results/detections
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +125,9 @@ class Publisher:
     def _files(self, stage: Stage) -> Iterator[tuple[Path, Content]]:
         """All that a stage publishes. Its manifest comes last, since it vouches for the rest."""
         run, name = self._run, stage.name
-        outputs = {}
+        outputs, artefacts = {}, run.artefacts(name)
+        if stage.has_twin:
+            artefacts = [*dict.fromkeys(artefacts + self._built_twin(name))]
         if stage.publishes:
             publish = stage.module.publish  # Only libraries that are imported can be limited.
             with limit_threads(run.machine.cores):
@@ -135,12 +138,23 @@ class Publisher:
         manifest = Manifest(
             fingerprint=run.key(name),
             causes=Causes(**run.causes(name)),
-            artefacts=run.artefacts(name),
+            artefacts=artefacts,
             outputs={path: digest(as_bytes(content)) for path, content in outputs.items()},
             publisher=run.publisher(name).digest,
             networks=run.record(name).networks,
         )
         yield self._folder / manifest_path(name), manifest.text()
+
+    def _built_twin(self, stage: str) -> list[str]:
+        """Its artefacts. Only a model that is published needs one, so studies never pay for it."""
+        from ..results.calibrating import twin_of  # It brings numba.
+
+        if not (twin := twin_of(self._run)):
+            return []
+        if not twin.is_built(stage):
+            log.info("%s: training a twin of the model on fewer images, to calibrate it", stage)
+        build([twin], stage)
+        return [name for each in twin.ancestry(stage) for name in twin.artefacts(each.name)]
 
     def _remove_replaced(
         self, stages: list[str], before: list[Manifest], written: Collection[Path]

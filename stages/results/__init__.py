@@ -1,1 +1,1 @@
-"""What stages hand to one another: a typed record each, and the readers of what it names."""
+"""What several stages share: their records, and the work of making and reading results."""

@@ -1,8 +1,10 @@
 """What every method's detect stage does with the detections of single images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
+
+import numpy as np
 
 from ...cache.code import Code, code_of
 from ...cache.store import Artefact
@@ -12,14 +14,13 @@ from ...pipeline.datasets.results import coco_results, devkit_files
 from ...pipeline.detectors.candidates import DatasetCap, Found, Selection
 from ...pipeline.detectors.model import Model
 from ...pipeline.detectors.settings import Settings
-from ...pipeline.evaluation.threshold import display_threshold
-from ...pipeline.evaluation.voc import GroundTruth, Matches
 from ...pipeline.features.spec import Weights
 from ..engine.run import Run
+from .calibrating import calibrated, rough_threshold
 from .reading import dataset_of, read_detections, split_of
 from .records import Proposals
 
-_IMAGES_FOR_THE_THRESHOLD = 100
+_OBJECTS_UNDER_THE_PLAIN_CAP = 4  # of one class, an image. VOC has at most 1.1.
 
 
 class Gathered:
@@ -27,7 +28,7 @@ class Gathered:
 
     def __init__(self, run: Run, samples: Sequence[Sample]) -> None:
         self._run, self.places = run, {sample.id: place for place, sample in enumerate(samples)}
-        quota, classes = run.params.detect.mean_per_image * len(samples), dataset_of(run).classes
+        quota, classes = _mean_per_image(run) * len(samples), dataset_of(run).classes
         self._caps = {kind: DatasetCap(len(classes), quota) for kind in Found._fields}
 
     def add(self, id: str, found: Found) -> None:
@@ -48,6 +49,14 @@ class Gathered:
         return name
 
 
+def _mean_per_image(run: Run) -> int:
+    """The cap counts an object's many candidates, so where a class is crowded it must grow."""
+    training, own = dataset_of(run).train, run.params.detect
+    commonest = np.bincount(np.concatenate([each.gt_labels for each in training])).max()
+    grown = round(own.mean_per_image * commonest / len(training) / _OBJECTS_UNDER_THE_PLAIN_CAP)
+    return max(own.mean_per_image, min(grown, own.max_per_image))
+
+
 def selection_of(run: Run) -> Selection:
     own = run.params.detect
     return Selection(
@@ -64,21 +73,8 @@ def code_for(runs: Sequence[Run]) -> Code:
     return code_of(*entries, folders=runs[0].folders)
 
 
-def published(
-    run: Run,
-    detect: Callable[[list[Sample]], Detections],
-    tensors: dict[str, Weights],
-    **parts: Any,
-) -> dict[str, str | bytes]:
-    """The devkit's files, and the model. `parts` are the method's own `Settings`."""
-    classes, split = dataset_of(run).classes, split_of(run)
-    ids = [sample.id for sample in split.scored]
-    files = devkit_files(read_detections(run), ids, classes, split.name)
-    outputs: dict[str, str | bytes] = {f"detections/{name}": text for name, text in files.items()}
-    outputs["coco_results.json"] = coco_results(read_detections(run), split.scored, dataset_of(run))
-
-    samples = split.training[:: -(-len(split.training) // _IMAGES_FOR_THE_THRESHOLD)]
-    threshold = display_threshold(Matches(detect(samples), GroundTruth(samples, classes)))
+def assembled(run: Run, tensors: dict[str, Weights], **parts: Any) -> Model:
+    """The model, not yet calibrated. `parts` are the method's own `Settings`."""
     if "proposals" in run.stages:
         proposals, max_boxes = run.result(Proposals), run.params.proposals.max_boxes
         parts.update(
@@ -86,5 +82,17 @@ def published(
         )
         tensors = tensors | {k: run.store.load(v).arrays for k, v in proposals.tensors.items()}
     settings = asdict(Settings(**vars(selection_of(run)), **parts))
-    model = Model(run.params.method.name, classes, threshold, run.key("detect"), settings, tensors)
-    return outputs | {"model.safetensors": model.to_bytes()}
+    kind, classes = run.params.method.name, dataset_of(run).classes
+    return Model(kind, classes, rough_threshold(run), run.key("detect"), settings, tensors)
+
+
+def published(run: Run, model: Model) -> dict[str, str | bytes]:
+    """The detections, as the devkit and as COCO have them, and the model."""
+    split, detections = split_of(run), read_detections(run)
+    ids = [sample.id for sample in split.scored]
+    files = devkit_files(detections, ids, model.classes, split.name)
+    return {
+        **{f"detections/{name}": text for name, text in files.items()},
+        "coco_results.json": coco_results(detections, split.scored, dataset_of(run)),
+        "model.safetensors": calibrated(model, run).to_bytes(),
+    }

@@ -12,6 +12,7 @@ from ...cache.shards import unpack_boxes, unpack_features, unpack_maps
 from ...cache.store import Artefact, Store
 from ...pipeline.boxes.detections import Detections
 from ...pipeline.datasets.dataset import Dataset, Metric, Sample
+from ...pipeline.datasets.held_out import held_out_for_calibration, held_out_of_finetuning
 from ...pipeline.errors import RcnnError
 from ...pipeline.features.maps import FeatureMap
 from ...pipeline.features.pooled import PooledFeatures
@@ -38,10 +39,28 @@ def split_of(run: Run) -> Split:
     dataset = dataset_of(run)
     if run.params.evaluate.split == "test":
         return Split(dataset.test_split, dataset.train, dataset.test)
+    if run.params.evaluate.split == "calibration":
+        return _calibration_split(run)
     if not dataset.validation:
         raise RcnnError(f"{dataset.train_split} has too few images to spare any for validation")
     scored = set(dataset.validation_ids)
     return Split("val", [s for s in dataset.train if s.id not in scored], dataset.validation)
+
+
+def _calibration_split(run: Run) -> Split:
+    """A whole network costs too much to fine-tune twice, but has held some images out anyway."""
+    dataset = dataset_of(run)
+    if tunes_whole_network(run):
+        ids = set(held_out_of_finetuning([sample.id for sample in dataset.train]))
+    else:
+        ids = set(held_out_for_calibration(dataset))
+    training = [sample for sample in dataset.train if sample.id not in ids]
+    return Split("calibration", training, [s for s in dataset.train if s.id in ids])
+
+
+def tunes_whole_network(run: Run) -> bool:
+    own = run.params.finetune
+    return "finetune" in run.stages and own.iterations > 0 and own.scope == "network"
 
 
 def metric_of(run: Run) -> Metric:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import torch
+from PIL import Image, ImageChops
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.pipeline import Detector, RcnnError, read_image
 from rcnn.stages.results.reading import (
@@ -15,6 +16,7 @@ from rcnn.stages.results.reading import (
     read_detections,
 )
 from support import outcome, picture, set_params, write
+from torchvision.transforms.functional import pil_to_tensor, to_tensor
 
 
 @pytest.fixture
@@ -131,6 +133,26 @@ def test_the_detector_takes_a_path_an_array_or_a_pil_image(model, tiny):
     assert len(shown) < len(everything) / 4
     assert detector(file, proposals=[]) == []
     assert len(detector(np.zeros((1, 1), np.uint8), threshold=-math.inf)) == len(detector.classes)
+
+
+def test_the_detector_takes_lists_and_tensors_and_draws_bare_boxes(model):
+    detector, images = Detector.load(model, "cpu"), [picture(seed=seed) for seed in (1, 2)]
+    alone = [detector(image, threshold=-math.inf) for image in images]
+    for batch in (images, [*map(pil_to_tensor, images)], torch.stack([*map(to_tensor, images)])):
+        assert detector(batch, threshold=-math.inf) == alone
+    assert detector([]) == []
+    assert detector(images, proposals=[[], torch.empty(0, 4)]) == [[], []]
+    with pytest.raises(RcnnError, match="normalise"):
+        detector(to_tensor(images[0]) - 0.5)
+    with pytest.raises(RcnnError, match="channels x height"):
+        detector(torch.zeros(80, 100, 3))
+
+    boxes = [[10, 10, 50, 60]]
+    drawings = [detector.draw(images[0], make(boxes)) for make in (list, np.array, torch.tensor)]
+    assert drawings[0] == drawings[1] == drawings[2]
+    assert ImageChops.difference(drawings[0], images[0]).getbbox() == (10, 10, 50, 60)
+    with pytest.raises(RcnnError, match="N x 4"):
+        detector.draw(images[0], boxes[0])
 
 
 def test_a_model_from_a_newer_format_is_refused(model):

@@ -1,10 +1,8 @@
 import csv
 import json
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from rcnn.experiments import studies
 from rcnn.experiments.comparison import compare
 from rcnn.experiments.workspaces import open_workspace
@@ -33,35 +31,14 @@ def awkward(tmp_path):
     return [*runs, "--data", data, "--out", tmp_path / "out"]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, and afterwards checks that it asked for nothing and raised nothing."""
-    page, trouble = browser.new_context(offline=True).new_page(), []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda r: r.is_navigation_request() or trouble.append(r.url[:80]))
-
-    def open_page(file):
-        page.goto(file.as_uri())
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        return page
-
-    yield open_page
-    assert trouble == []
-
-
 def test_awkward_names_stay_text_and_inside_the_folder(awkward, rcnn, tmp_path):
     before, out = set(tmp_path.rglob("*")), tmp_path / "out"
     assert rcnn("evaluate", *awkward).code == 0
-    assert {path.parent for path in set(tmp_path.rglob("*")) - before - {out}} == {out}
+    assert {path.parent for path in set(tmp_path.rglob("*")) - before - {out}} == {
+        out,
+        out / "charts",
+        out / "report-pictures",
+    }
     with (out / "results.csv").open() as file:
         header, *rows = csv.reader(file)
     assert header[4:] == ["../x", "<script>", "'=1+1", "a_b&c"]
@@ -72,36 +49,36 @@ def test_awkward_names_stay_text_and_inside_the_folder(awkward, rcnn, tmp_path):
     assert (out / "report.html").read_text().count("<script>") == 1
 
 
-def test_sorting_and_class_selection(awkward, rcnn, visit, tmp_path):
+def test_awkward_names_stay_text_in_the_browser(awkward, rcnn, visit, tmp_path):
     rcnn("evaluate", *awkward)
     page = visit(tmp_path / "out/report.html")
-    order = page.locator("#scores tbody th").all_inner_texts
-    assert order() == ["$x$", *NAMES[1:]]
-    page.get_by_role("button", name="mAP").click()
-    assert order() == [*NAMES[:0:-1], "$x$"]
-    page.get_by_role("button", name="mAP").click()
-    assert order() == ["$x$", *NAMES[1:]]
-
-    shown = page.locator("figure[data-class]:visible > figcaption").all_inner_texts
-    assert shown() == ["Mean over classes"]
+    assert page.locator(".gallery h3").all_inner_texts() == ["$x$", *NAMES[1:]]
     page.select_option("#class", label="<script>")
-    assert shown() == ["<script>"]
-    assert set(page.locator(".pictures figcaption:visible").all_inner_texts()) == {
-        "<script> · c",
-        "<script> · d",
-    }
+    assert page.inner_text("figure[data-class]:visible > figcaption").endswith(": <script>")
+    page.locator(".pictures button").first.click()
+    assert page.inner_text("#reasons b") == "<script> missed"
 
 
-def test_a_workspaces_pages_fit_a_phone(copied, visit):
+def test_a_workspaces_pages_hold_every_part(copied, visit):
     _, study = studies.ablate(open_workspace(copied), ["nms"])
     for file in (study / "report.html", copied / "results/report.html"):
         page = visit(file)
-        page.set_viewport_size({"width": 360, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert "synthetic" in page.inner_text(".notes")
-    for part in ("Proposal recall by IoU", "Cached negatives", "pool5 units", "Largest misses"):
+        assert " on scenes" in page.title()
+    for part in ("Proposal recall by IoU", "Cached negatives", "pool5 units", "Confusion in"):
         assert part in page.inner_text("main")
     assert open_workspace(copied).run.key("features") in page.inner_text("main")
+    assert not {"0 s", "0.0 s"} & set(page.locator("details td").all_inner_texts())
+
+
+def test_a_second_report_removes_what_it_outdates_and_nothing_else(awkward, rcnn, tmp_path):
+    rcnn("evaluate", *awkward)
+    charts = tmp_path / "out/charts"
+    edited, own = write(charts / "confusion-in-x.svg", "mine"), write(charts / "own.pdf", "mine")
+    assert rcnn("evaluate", *awkward).code == 1
+    assert rcnn("evaluate", *awkward, "--no-page").code == 0
+    assert set(charts.iterdir()) == {edited, own}
+    assert not [*(tmp_path / "out").glob("report*/*"), *(tmp_path / "out").glob("*.html")]
 
 
 def test_workspaces_devkit_folders_and_coco_files_score_alike(finished, tiny, rcnn, tmp_path):

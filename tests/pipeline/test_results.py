@@ -227,3 +227,14 @@ def test_results_on_a_stem_that_both_splits_have_go_by_their_folders(tmp_path):
     write(tmp_path / "runs/train/labels/3.txt", "0 0.1 0.1 0.1 0.1 1")
     write(tmp_path / "runs/val/labels/3.txt", "0 0.4 0.4375 0.2 0.375 0.9")
     assert compare([tmp_path / "runs"], tmp_path / "data", thorough=False).runs[0].map == 1
+
+
+@pytest.mark.parametrize("names", [None, "names: {0: a, 2: b, 10: c}"])
+def test_yolos_class_numbers_keep_their_meaning_past_gaps_and_nine(tmp_path, names):
+    for number in (0, 2, 10):
+        write(tmp_path / f"data/images/p{number}.png", picture(seed=number))
+        write(tmp_path / f"data/labels/p{number}.txt", f"{number} 0.5 0.5 0.2 0.2")
+        write(tmp_path / f"runs/p{number}.txt", f"{number} 0.5 0.5 0.2 0.2 0.9")
+    if names:
+        write(tmp_path / "data/data.yaml", names)
+    assert compare([tmp_path / "runs"], tmp_path / "data").runs[0].map == 1

@@ -9,9 +9,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from rcnn.experiments.comparison import compare
 from rcnn.pipeline.evaluation import errors as diagnosis
+from rcnn.pipeline.evaluation.confusion import confusion_matrix
 from rcnn.pipeline.evaluation.coverage import Coverage
 from rcnn.pipeline.evaluation.precision import average_precisions, class_mean
-from rcnn.pipeline.evaluation.threshold import display_threshold
+from rcnn.pipeline.evaluation.tide import tide_costs
 from rcnn.pipeline.evaluation.voc import GroundTruth, Matches, Outcome
 from support import box, detections, plain_iou, sample
 
@@ -165,7 +166,7 @@ def test_error_kinds_and_their_costs_worked_by_hand():
     touching_cat_and_dog, grazing = (0, 0, 30, 10), (9.5, 0, 19, 10)
     rows = ranked(A, A, touching_cat_and_dog, B, C, NOWHERE, grazing, (0, 20, 10, 30))
     matches, outcomes = matched([item], rows, ["cat", "dog", "chair"])
-    kinds = diagnosis.error_kinds(matches, outcomes)
+    kinds = diagnosis.find_errors(matches, outcomes, 0.5).kinds
     assert [diagnosis.ERRORS[k] for k in kinds if k >= 0] == [
         "Loc",
         "Loc",
@@ -195,6 +196,20 @@ def test_proposal_coverage_is_a_mean_over_classes():
     assert coverage.recall_by_count() == pytest.approx([0.25, 0.25, 0.75])
 
 
-def test_the_display_threshold_stops_where_hits_end():
-    matches, _ = matched([sample([A, B, C])], ranked(A, B, NOWHERE, NOWHERE, NOWHERE, C))
-    assert display_threshold(matches) == -1
+def test_tides_costs_and_the_confusion_matrix_worked_by_hand():
+    places = [(20 * i, 0, 20 * i + 10, 10) for i in range(6)]
+    truth = GroundTruth([sample(places, [0, 0, 0, 0, 0, 1])], ["a", "b"])
+    rows = [
+        *((0, 0, 0.9, places[0]), (0, 0, 0.8, places[0]), (0, 0, 0.7, places[1])),  # a duplicate
+        (0, 0, 0.6, (40, 0, 44, 10)),  # A poor box, so only the fifth object is missed.
+        *((0, 1, 0.9, places[5]), (0, 1, 0.8, places[3]), (0, 1, 0.1, (0, 50, 9, 59))),
+    ]
+    matches = Matches(detections(*rows), truth)
+    errors = diagnosis.find_errors(matches, outcomes := matches.outcomes(0.5), 0.5)
+    assert errors.culprits.tolist() == [-1, 0, -1, 2, -1, 3, -1]
+    found = 1 + 2 / 3
+    assert tide_costs(matches, outcomes, errors, 0.5, "area") == pytest.approx(
+        {"Dupe": (2 / 5 - found / 5) / 2, "Miss": (found / 4 - found / 5) / 2}
+    )
+    matrix = confusion_matrix(matches, outcomes, errors, threshold=0.5)
+    assert matrix.tolist() == [[2, 1, 2], [0, 1, 0], [2, 0, 0]]

@@ -8,7 +8,7 @@ from rcnn.pipeline.boxes.overlap import iou
 from rcnn.pipeline.proposals.budget import select_proposals, shape_prior
 from rcnn.pipeline.proposals.imported import ImportedProposals
 from rcnn.pipeline.proposals.selective.edges import edge_weights, prune_edges, sorted_edges
-from rcnn.pipeline.proposals.selective.grouping import merged_boxes
+from rcnn.pipeline.proposals.selective.grouping import merges
 from rcnn.pipeline.proposals.selective.segmentation import segment
 from rcnn.pipeline.proposals.selective.segments import describe, pixel_bins
 from scipy.io import savemat
@@ -92,7 +92,7 @@ def test_grouping_equals_a_search_of_all_pairs(with_colour):
         return any((p[1:] & q[:-1]).any() for p, q in ((a, b), (b, a), (a.T, b.T), (b.T, a.T)))
 
     groups = [[label] for label in range(count)]
-    for merged in merged_boxes(found, with_colour=with_colour).tolist():
+    for merged in merges(found, with_colour=with_colour)[0].tolist():
         pairs = [(a, b) for a in groups for b in groups if a < b and touch(a, b)]
         a, b = max((pair for pair in pairs if bounds(pair[0] + pair[1]) == merged), key=similarity)
         # Rounding, which differs between processors, decides between pairs that tie.

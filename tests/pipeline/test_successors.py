@@ -153,10 +153,10 @@ def test_the_rpns_losses_are_torchvisions(monkeypatch):
     assert found["anchors"].item() == pytest.approx((errors * weight).item(), abs=4 / 180 / 2)
 
 
-def test_a_box_inside_a_crowd_is_no_negative():
-    boxes = torch.tensor([[1.0, 1, 3, 3], [8, 8, 14, 14]])
+def test_a_box_inside_a_crowd_or_over_it_is_no_negative():
+    boxes = torch.tensor([[1.0, 1, 3, 3], [8, 8, 14, 14], [0, 0, 18, 18]])
     targets = Targets(0, 0, NONE, NONE, torch.tensor([[0.0, 0, 10, 10]]), NONE)
-    assert match(boxes, targets, 0.5, 0.5).tolist() == [IGNORED, NEGATIVE]
+    assert match(boxes, targets, 0.5, 0.5).tolist() == [IGNORED, NEGATIVE, IGNORED]
 
 
 @pytest.mark.parametrize(

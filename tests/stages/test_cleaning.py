@@ -96,3 +96,14 @@ def test_nothing_goes_while_a_manifest_cannot_be_read(copied):
     write(study / "manifest.json", "{")
     cleaned = clean(open_workspace(copied))
     assert (cleaned.files, "manifest.json is damaged" in cleaned.notes[0]) == ([], True)
+
+
+def test_unfinished_work_of_the_present_parameters_can_be_given_up(fresh, update, monkeypatch):
+    folder = fresh({"finetune.iterations": 100})
+    monkeypatch.setattr(supervisor, "CHECKPOINT_SECONDS", 0)
+    interrupt_after_saving(monkeypatch, "finetune/checkpoint")
+    with pytest.raises(KeyboardInterrupt):
+        update(folder)
+    clean(open_workspace(folder))
+    [checkpoint] = folder.glob("artifacts/finetune/checkpoint/*")
+    assert checkpoint in clean(open_workspace(folder), unfinished=True).files

@@ -65,6 +65,10 @@ def assert_a_photograph_gets_the_pipelines_detections(folder):
     own = own[np.argsort(-own.scores, kind="stable")]
     assert [each.score for each in found] == pytest.approx(own.scores, abs=1e-3)
     assert np.allclose(found[0].box, own.boxes[0], atol=0.1)
+    explanation = detector.explain(run.image_folder / sample.file)
+    assert explanation.detections == detector(run.image_folder / sample.file)
+    kept = [c.box for c, own in zip(explanation.candidates, explanation.decisions) if own.is_kept]
+    assert kept == [each.box for each in found[: len(kept)]]
     return detector, run.image_folder / sample.file
 
 
@@ -79,6 +83,13 @@ def test_it_runs_is_scored_and_gives_a_photograph_its_own_detections(ran, rcnn, 
     assert ("Proposal recall" in (folder / "results/report.html").read_text()) == has_regions
 
     detector, photograph = assert_a_photograph_gets_the_pipelines_detections(folder)
+    out = tmp_path / "steps"
+    assert rcnn("explain", folder / "results/model.safetensors", photograph, "--out", out).code == 0
+    own = {"faster": {"anchors", "regions"}, "yolo": {"grid"}, "focal": {"anchors"}}
+    assert {file.stem[2:] for file in out.glob("*.png")} == {
+        *own.get(method, ("segmentation", "hierarchy", "proposals")),
+        *("map", "scores", "regression", "nms", "result"),
+    }
     if not has_regions:
         with pytest.raises(RcnnError, match="takes no proposals"):
             detector(photograph, proposals=[[0, 0, 9, 9]])
@@ -212,7 +223,7 @@ def test_the_lineage_shares_the_maps_and_has_each_methods_own_score(
     assert [each["method"] for each in entries] == ["rcnn", "faster", "focal"]
     assert [each["map"] for each in entries[1:]] == expected
     assert len(passes) == 2 * (1 + 7)  # only to time them
-    assert ">focal<" in (study / "results.svg").read_text()
+    assert ">focal<" in (study / "charts/accuracy-against-speed.svg").read_text()
     assert clean(open_workspace(folder)).files == []
 
 

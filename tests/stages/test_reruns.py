@@ -22,7 +22,17 @@ from rcnn.stages.results.reading import (
 )
 from rcnn.stages.results.records import FeatureIndex, Network, Proposals, Scores
 from safetensors.torch import load_file, save_file
-from support import edit, outcome, picture, scored_map, set_params, write
+from support import (
+    edit,
+    outcome,
+    picture,
+    scored_map,
+    set_params,
+    voc_folder,
+    voc_object,
+    voc_xml,
+    write,
+)
 from threadpoolctl import threadpool_info
 
 AFTER_FEATURES = ["svm", "regression", "detect", "evaluate"]
@@ -325,3 +335,20 @@ def test_a_missing_layer_is_named(copied, update):
     set_params(copied, {"features.layer": "fc6"})
     with pytest.raises(RcnnError, match="test_resnet has no layer fc6"):
         update(copied)
+
+
+def test_the_cap_across_the_dataset_grows_with_a_crowded_class(fresh, update, tmp_path):
+    kept = []
+    for count in (4, 16):
+        objects = [voc_object(box=(5 * i + 1, 11, 5 * i + 20, 60)) for i in range(count)]
+        data = voc_folder(tmp_path / f"data{count}", xml=voc_xml(*objects))
+        changes = {"data.path": str(data), "detect.mean_per_image": 3, "detect.nms_iou": 1}
+        update(folder := fresh(changes, f"with{count}"))
+        kept.append(len(read_detections(open_workspace(folder).run)))
+    assert kept == [3, 12]
+
+
+def test_a_users_missing_folder_called_scenes_is_not_drawn(copied, rcnn):
+    set_params(copied, {"data.path": "scenes"})
+    assert "does not exist" in rcnn("run", "-C", copied).err
+    assert not (copied / "scenes").exists()

@@ -32,8 +32,11 @@ def _cost(histograms: np.ndarray, boxes: np.ndarray, a: int, b: int, image_area:
     return (x2 - x1) * (y2 - y1) / image_area - float(shared)
 
 
-def merged_boxes(segments: Segments, *, with_colour: bool) -> np.ndarray:
-    """The box that each merge makes, in order; the last is the whole image."""
+def merges(segments: Segments, *, with_colour: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The box that each merge makes, in order, and the region that each is merged into.
+
+    Regions are numbered as they arise, after the segments. The last is the whole image.
+    """
     cues = np.hstack([segments.colour, segments.texture]) if with_colour else segments.texture
     count = len(cues)
     # Rows for the merged regions follow the segments' own.
@@ -41,14 +44,20 @@ def merged_boxes(segments: Segments, *, with_colour: bool) -> np.ndarray:
         np.concatenate([part, np.empty_like(part[1:])])
         for part in (cues, segments.sizes, segments.boxes)
     )
+    merged_into, area = np.arange(len(sizes)), float(segments.sizes.sum())
     if count > 1:
-        _merge(histograms, sizes, boxes, segments.neighbours, float(segments.sizes.sum()))
-    return boxes[count:]
+        _merge(histograms, sizes, boxes, merged_into, segments.neighbours, area)
+    return boxes[count:], merged_into
 
 
 @compiled(fastmath=True, error_model="numpy")
 def _merge(
-    histograms: np.ndarray, sizes: np.ndarray, boxes: np.ndarray, pairs: np.ndarray, area: float
+    histograms: np.ndarray,
+    sizes: np.ndarray,
+    boxes: np.ndarray,
+    merged_into: np.ndarray,
+    pairs: np.ndarray,
+    area: float,
 ) -> None:
     total = len(sizes)
     # Neighbour lists are linked: entry e names region `neighbour[e]`, and `following[e]` is next.
@@ -59,7 +68,6 @@ def _merge(
         owner = neighbour[entry ^ 1]
         following[entry], head[owner] = head[owner], entry
 
-    merged_into = np.arange(total)
     seen_by = np.full(total, -1)
     heap = [(_cost(histograms, boxes, a, b, area), a * total + b) for a, b in pairs]
     heapq.heapify(heap)

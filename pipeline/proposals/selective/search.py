@@ -15,9 +15,9 @@ import numpy as np
 from ...errors import RcnnError
 from ...images import ImageLike, as_image
 from .edges import edge_weights, prune_edges, sorted_edges
-from .grouping import merged_boxes
+from .grouping import merges
 from .segmentation import segment
-from .segments import describe, pixel_bins
+from .segments import Segments, describe, pixel_bins
 
 _COLOUR_SPACES = (cv2.COLOR_RGB2HSV_FULL, cv2.COLOR_RGB2Lab)
 _KS = (50, 100)
@@ -74,10 +74,9 @@ def one_opencv_thread() -> Iterator[None]:
         cv2.setNumThreads(threads)
 
 
-def _hierarchies(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes of all eight hierarchies, with each one's rank from the top of its own."""
+def segmentations(image: np.ndarray) -> Iterator[tuple[np.ndarray, Segments]]:
+    """For each colour space and scale: every pixel's segment, and the segments."""
     height, width = image.shape[:2]
-    boxes, ranks = [], []
     for space in _COLOUR_SPACES:
         colours = np.ascontiguousarray(cv2.cvtColor(image, space).transpose(2, 0, 1))
         smooth = colours.astype(np.float32)
@@ -87,12 +86,19 @@ def _hierarchies(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         bins = pixel_bins(colours, smooth)
         for k in _KS:
             labels, count = segment(edges, height, width, k)
-            segments = describe(labels, count, bins)
-            boxes.append(segments.boxes)
-            ranks.append(np.full(count, count))
-            for with_colour in (True, False):
-                boxes.append(merged_boxes(segments, with_colour=with_colour))
-                ranks.append(np.arange(count - 1, 0, -1))
+            yield labels, describe(labels, count, bins)
+
+
+def _hierarchies(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes of all eight hierarchies, with each one's rank from the top of its own."""
+    boxes, ranks = [], []
+    for _, segments in segmentations(image):
+        count = len(segments.boxes)
+        boxes.append(segments.boxes)
+        ranks.append(np.full(count, count))
+        for with_colour in (True, False):
+            boxes.append(merges(segments, with_colour=with_colour)[0])
+            ranks.append(np.arange(count - 1, 0, -1))
     return np.concatenate(boxes), np.concatenate(ranks)
 
 

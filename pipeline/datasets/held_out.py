@@ -1,0 +1,19 @@
+"""The training images that are set aside: to watch fine-tuning, and to calibrate scores."""
+
+from collections.abc import Sequence
+
+from .dataset import Dataset, seeded_choice
+
+_FINETUNING_SHARE, _MOST_FOR_FINETUNING = 0.05, 100
+_CALIBRATION_SHARE, _MOST_FOR_CALIBRATION = 0.35, 500  # A drawn third of the images fits whole.
+
+
+def held_out_of_finetuning(ids: Sequence[str]) -> list[str]:
+    count = min(int(len(ids) * _FINETUNING_SHARE), _MOST_FOR_FINETUNING)
+    return seeded_choice(ids, count, "held out")
+
+
+def held_out_for_calibration(dataset: Dataset) -> list[str]:
+    """The validation images, or so few of them that what trains without them stays alike."""
+    count = min(int(len(dataset.train) * _CALIBRATION_SHARE), _MOST_FOR_CALIBRATION)
+    return seeded_choice(dataset.validation_ids, count, "calibration")

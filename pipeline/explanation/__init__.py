@@ -1,0 +1,1 @@
+"""Every step of a detector on one image, as plain data and as pictures."""
