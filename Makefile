@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint mutations revisions
+.PHONY: demo test lint mutations revisions pictures
 
 demo: $(VENV)/.installed
 	$(BIN)/rcnn demo .
@@ -21,6 +21,12 @@ mutations: $(VENV)/.installed-dev
 
 revisions: $(VENV)/.installed
 	$(BIN)/python -m rcnn.stages.engine.revisions
+
+# Those of docs/method.md. As PNG, the scene's noise would take ten times the room.
+pictures: demo
+	$(BIN)/rcnn explain results/model.safetensors scenes/JPEGImages/synthetic_0059.jpg
+	$(BIN)/python -c "from pathlib import Path; from PIL import Image; \
+	[Image.open(f).save(f'docs/steps/{f.stem}.jpg', subsampling=0) for f in Path('explanation').glob('*.png')]"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _NAMES = (
     "search, features, finetune, mining, scoring, classes, cache, startup: the default. "
-    "Only when named: host, cold, coco, precision, detector, trunk, step, rival."
+    "Only when named: host, cold, coco, confidence, precision, detector, trunk, step, rival."
 )
 
 

@@ -8,6 +8,7 @@ from .cache import cache
 from .classes import classes
 from .coco import coco
 from .cold import cold
+from .confidence import confidence
 from .detector import detector
 from .features import features
 from .finetune import finetune
@@ -25,7 +26,7 @@ from .trunk import trunk
 _USUAL = search, features, finetune, mining, scoring, classes, cache, startup
 BENCHMARKS: dict[str, Callable[[Workspace, int], Iterator[Result]]] = {
     each.__name__: each
-    for each in (*_USUAL, host, cold, coco, detector, precision, trunk, step, rival)
+    for each in (*_USUAL, host, cold, coco, confidence, detector, precision, trunk, step, rival)
 }
 
 

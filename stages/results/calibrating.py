@@ -14,7 +14,7 @@ from ...pipeline.evaluation.voc import GroundTruth, Matches
 from ..engine.run import Run
 from .reading import dataset_of, read_detections, split_of
 
-_RIGHT_IOU = 0.5
+RIGHT_IOU = 0.5
 # Without calibration. An SVM's own zero will not do: on a small dataset hardly a score reaches it.
 _ROUGH_MARGIN, _ROUGH_PROBABILITY = -0.5, 0.3
 
@@ -45,7 +45,7 @@ def calibrated(model: Model, run: Run) -> Model:
     if twin := twin_of(run):
         truth = GroundTruth(split_of(twin).scored, model.classes)
         matches, objects = Matches(read_detections(twin), truth), int(truth.counted.sum())
-        scores, right = judged(matches, matches.outcomes(_RIGHT_IOU))
+        scores, right = judged(matches, matches.outcomes(RIGHT_IOU))
         if right.any():
             of_probabilities = _gives_probabilities(run)
             calibration = fit_calibration(scores, right, objects, of_probabilities=of_probabilities)
