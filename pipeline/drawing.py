@@ -34,7 +34,9 @@ def draw_marks(picture: Image.Image, marks: Iterable[Mark], scale: float = 1) ->
     for box, text, colour, is_thin in marks:
         x1, y1, x2, y2 = (value * scale for value in box)
         corners = x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)
-        pen.rectangle(corners, outline=colour, width=line // 2 if is_thin else line)
+        if not is_thin:  # A white lining sets any colour off from a background like it.
+            pen.rectangle(corners, outline="white", width=line + line // 2)
+        pen.rectangle(corners, outline=colour, width=line - 1 if is_thin else line)
         labels += [(x1, y1, text, colour)] if text else []
     for x, y, text, colour in labels:  # No box may strike a label out.
         width, height = font.getlength(text) + 2 * line, font.size + 2 * line

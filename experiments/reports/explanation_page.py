@@ -40,7 +40,6 @@ def explanation_files(explanation: Explanation, image_name: str) -> dict[str, st
         own=explanation,
         steps=[(name, files[name], jpeg_uri(picture)) for name, picture in drawn.items()],
         shown_regions=SHOWN_REGIONS,
-        shown_candidates=len(pictures.candidates),
         photograph=jpeg_uri(pictures.photograph),
         data=_for_the_sliders(explanation),
     )

@@ -11,10 +11,9 @@ from .explanation import Candidate, Explanation
 
 SIDE = 960
 SHOWN_REGIONS = 100
-_SHOWN_CANDIDATES = 12, 40  # at least, and at most
-_LABELLED = 8
+_DROPPED_FOR_EACH_KEPT = 4
 _LEVELS = 100, 30, 10, 3
-_KEPT, _DROPPED, _START, _PLAIN = "#00876c", "#e53935", "#ffffff", "#ffd400"
+_KEPT, _DROPPED, _PLAIN = "#00876c", "#ff4040", "#ffd400"
 _GAP, _CAPTION = 8, 30
 
 
@@ -26,8 +25,7 @@ class Pictures:
         self._scale = SIDE / max(height, width)
         size = max(1, round(width * self._scale)), max(1, round(height * self._scale))
         self.photograph = Image.fromarray(explanation.image).resize(size, Image.Resampling.LANCZOS)
-        reaching = sum(each.score >= explanation.threshold for each in explanation.candidates)
-        self.candidates = explanation.candidates[: np.clip(reaching, *_SHOWN_CANDIDATES)]
+        self.shown = _shown(explanation)
 
     def segmentation(self) -> Image.Image:
         assert self._own.hierarchy
@@ -70,7 +68,7 @@ class Pictures:
         anchors = self._own.anchors
         assert anchors is not None
         (rows, columns), (height, width) = anchors.shape[:2], self._own.image.shape[:2]
-        x1, y1, x2, y2 = self.candidates[0].box if self.candidates else (0, 0, width, height)
+        x1, y1, x2, y2 = self.shown[0][0].box if self.shown else (0, 0, width, height)
         cell = int((y1 + y2) / 2 / height * rows), int((x1 + x2) / 2 / width * columns)
         picture = self._marked(())
         pen = ImageDraw.Draw(picture, "RGBA")
@@ -81,30 +79,28 @@ class Pictures:
         return draw_marks(picture, (Mark(box, "", _PLAIN) for box in anchors[cell]), self._scale)
 
     def scores(self) -> Image.Image:
-        return self._marked(
-            Mark(each.start, f"{each.label} {each.score:.2f}" * (i < _LABELLED), self._colour(each))
-            for i, each in reversed([*enumerate(self.candidates)])
-        )
+        others = [Mark(c.start, "", _PLAIN, is_thin=True) for c, kept in self.shown if not kept]
+        best = [Mark(each.start, _scored(each), self._colour(each)) for each in self._kept]
+        return self._marked([*others, *best])
 
     def regression(self) -> Image.Image:
         """Only the candidates that NMS will keep, since all of them would be a tangle."""
-        kept = [each for each, own in zip(self.candidates, self._own.decisions) if own.is_kept]
-        kept = [each for each in kept if each.score >= self._own.threshold] or kept[:1]
-        before = [Mark(each.start, "", _START) for each in kept]
-        return self._marked([*before, *(Mark(e.box, e.label, self._colour(e)) for e in kept[::-1])])
+        before = [Mark(each.start, "", _PLAIN, is_thin=True) for each in self._kept]
+        after = [Mark(each.box, each.label, self._colour(each)) for each in self._kept]
+        return self._marked([*after, *before])
 
     def suppression(self) -> Image.Image:
-        dropped, kept = [], []
-        for each, decision in zip(self.candidates, self._own.decisions):
-            if decision.is_kept:
-                kept.append(Mark(each.box, f"{each.label} {each.score:.2f}", _KEPT))
-            else:
-                dropped.append(Mark(each.box, "", _DROPPED))
-        return self._marked([*dropped, *reversed(kept)])
+        dropped = [Mark(c.box, "", _DROPPED, is_thin=True) for c, kept in self.shown if not kept]
+        return self._marked([*dropped, *(Mark(c.box, _scored(c), _KEPT) for c in self._kept)])
 
     def result(self) -> Image.Image:
         marks = (Mark(e.box, e.caption, self._colour(e)) for e in reversed(self._own.detections))
         return draw_marks(self.photograph.copy(), marks, self._scale)
+
+    @property
+    def _kept(self) -> list[Candidate]:
+        """The best comes last, to be drawn on top."""
+        return [each for each, is_kept in reversed(self.shown) if is_kept]
 
     def _colour(self, item: Candidate | Detection) -> str:
         return colour_of(self._own.classes.index(item.label))
@@ -124,6 +120,26 @@ class Pictures:
         picture[1:][labels[1:] != labels[:-1]] = 255
         picture[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
         return Image.fromarray(picture)
+
+
+def _shown(own: Explanation) -> list[tuple[Candidate, bool]]:
+    """The candidates that become detections, or else the best one, and a few that each suppresses.
+
+    They come best first, each with whether it is kept.
+    """
+    shown, room = [], {}
+    for place, (each, decision) in enumerate(zip(own.candidates, own.decisions)):
+        if decision.score is not None and (decision.score >= own.threshold or not shown):
+            room[place] = _DROPPED_FOR_EACH_KEPT
+            shown.append((each, True))
+        elif not decision.is_kept and room.get(decision.rival):
+            room[decision.rival] -= 1
+            shown.append((each, False))
+    return shown
+
+
+def _scored(candidate: Candidate) -> str:
+    return f"{candidate.label} {candidate.score:z.2f}"
 
 
 def _sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int) -> Image.Image:
