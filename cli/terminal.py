@@ -11,6 +11,8 @@ from rich.table import Table
 
 from ..stages.engine.durations import duration
 
+IN_KEYS = False
+
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_LINES = 30

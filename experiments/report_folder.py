@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..cache.atomic import as_bytes, write_together
+from ..cache.atomic import as_bytes, staged
 from ..cache.fingerprint import digest
 from ..pipeline.errors import RcnnError, listed
 
@@ -32,13 +32,13 @@ class ReportFolder:
         """What an earlier call wrote, and this one does not, would mislead, and so it goes."""
         self.require_free(files)
         before = self._written()
-        for name in before.keys() - files.keys():
-            if self._is_ours(name, before):
-                (self.folder / name).unlink()
         # The last call's digests stay, in case this one is killed between its files.
         now = {k: [digest(as_bytes(v)), *before.get(k, ())[:1]] for k, v in files.items()}
         contents = {self.folder / name: content for name, content in files.items()}
-        write_together({self._record: json.dumps(now), **contents})
+        with staged({self._record: json.dumps(now), **contents}):
+            for name in before.keys() - files.keys():
+                if self._is_ours(name, before):
+                    (self.folder / name).unlink()
 
     def _is_ours(self, name: str, written: _Written) -> bool:
         file = self.folder / name
@@ -55,7 +55,8 @@ class ReportFolder:
 
     def _is_from_format_1(self) -> bool:
         """That release kept no digests, and wrote all its files together."""
-        with suppress(OSError, ValueError, TypeError):
-            keys = set(json.loads((self.folder / "results.json").read_bytes()))
-            return keys >= {"runs", "failures", "metric", "match_iou"}
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            content = json.loads((self.folder / "results.json").read_bytes())
+            is_later = any("ap_changes" in run for run in content["runs"])
+            return content.keys() >= {"failures", "metric", "match_iou"} and not is_later
         return False

@@ -96,10 +96,11 @@ def voc_folder(folder, train=("a", "b"), test=("c",), xml=None):
 
 
 def outcome(folder):
-    """Every result of a workspace that does not record times."""
+    """Every result of a workspace but the report, and those that record times."""
     files = sorted(path for path in (folder / "results").rglob("*") if path.is_file())
     timed = ("details.json", "report.html")
-    return {f.relative_to(folder): f.read_bytes() for f in files if f.name not in timed}
+    files = [f for f in files if f.name not in timed and f.parent.name != "report-pictures"]
+    return {file.relative_to(folder): file.read_bytes() for file in files}
 
 
 def call(folder, command, **environment):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...pipeline.boxes.overlap import overlaps_by_row
-from ...pipeline.evaluation.errors import ERRORS
+from ...pipeline.evaluation.errors import ERRORS, best_overlaps
 from ...pipeline.evaluation.voc import Outcome
 from ..assessment import Assessment, Diagnosis
 from ..comparison import Comparison
@@ -74,11 +74,10 @@ def _verdicts(own: Diagnosis, match_iou: float) -> tuple[np.ndarray, np.ndarray]
 def _fates(own: Diagnosis) -> dict[str, tuple[str, str]]:
     """For each object, the score of its hit or NaN, and the best IoU of a box of its class."""
     matches, is_hit = own.matches, own.outcomes == Outcome.HIT
-    scores, ious = np.full(len(matches.truth.boxes), np.nan), np.zeros(len(matches.truth.boxes))
+    scores = np.full(len(matches.truth.boxes), np.nan)
     scores[matches.best_object[is_hit]] = matches.ranked.scores[is_hit]
-    is_near = matches.best_iou > 0
-    np.maximum.at(ious, matches.best_object[is_near], matches.best_iou[is_near])
-    return {"score": _packed(scores, "f4"), "iou": _packed(_hundredths(ious), "u1")}
+    ious = _hundredths(best_overlaps(matches))
+    return {"score": _packed(scores, "f4"), "iou": _packed(ious, "u1")}
 
 
 def _pixels(boxes: np.ndarray) -> np.ndarray:

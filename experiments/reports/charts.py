@@ -20,11 +20,12 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, NullLocator
 from numpy.typing import ArrayLike
 
+from ...pipeline.datasets.names import composed
 from ...pipeline.drawing import PALETTE, colour_of
 
 _LONG_NUMBER = 2000  # From here on, ticks in full would push the label out of the picture.
 _WIDTH, _HEIGHT, _LEGEND_LINE = 4.6, 3.2, 0.2  # inches
-_LEGEND_LETTERS, _TICK_LETTERS = 52, 18
+_LEGEND_LETTERS, _TICK_LETTERS, _NAME_BYTES = 52, 18, 120
 _MARKS: dict[str, Any] = {
     "baseline": {"color": "#1c2430", "ls": ":"},
     "chosen": {"color": "#e0a800", "ls": "-"},
@@ -74,7 +75,8 @@ def chart_files(charts: Iterable[Chart]) -> dict[str, bytes]:
     """In charts/, named for their titles."""
     files, seen = {}, Counter()
     for chart in charts:
-        stem = "-".join(re.findall("[a-z0-9]+", chart.title.lower()))[:80]
+        stem = "-".join(re.findall(r"[^\W_]+", composed(chart.title).casefold()))
+        stem = stem.encode()[:_NAME_BYTES].decode(errors="ignore")
         seen[stem] += 1
         stem = f"charts/{stem}" if seen[stem] == 1 else f"charts/{stem}_{seen[stem]}"
         with _styled():

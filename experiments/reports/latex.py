@@ -19,6 +19,7 @@ _ESCAPES = str.maketrans({
 # What pdflatex cannot set in its default encoding: all but ASCII and most Latin accents.
 _FOREIGN = re.compile("[^ -~À-ž]|[ÐðÞþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų]")
 _UPRIGHT_COLUMNS, _COLUMNS_A_BLOCK = 8, 23  # after the first; the second fits VOC's 20 classes
+_ROWS_A_BLOCK = 36
 
 _START = r"""% To \input it, load booktabs and graphicx. It also compiles by itself.
 \ifdefined\section\def\rcnnEnd{}\else\def\rcnnEnd{\end{document}}%
@@ -29,16 +30,13 @@ def latex_table(
     texts: Sequence[Sequence[str]], bold: Collection[tuple[int, int]], caption: str
 ) -> str:
     """`texts` starts with the header. `bold` has rows and columns of it."""
-    cells = [
-        [
-            rf"\textbf{{{_escaped(text)}}}" if (i, j) in bold else _escaped(text)
-            for j, text in enumerate(row)
-        ]
-        for i, row in enumerate(texts)
-    ]
+    header, *rows = (
+        [_cell(text, (i, j) in bold) for j, text in enumerate(row)] for i, row in enumerate(texts)
+    )
     blocks = (
-        _tabular([[row[0], *row[start : start + _COLUMNS_A_BLOCK]] for row in cells])
-        for start in range(1, len(cells[0]), _COLUMNS_A_BLOCK)
+        _tabular([[row[0], *row[left : left + _COLUMNS_A_BLOCK]] for row in (header, *part)])
+        for left in range(1, len(header), _COLUMNS_A_BLOCK)
+        for part in (rows[top : top + _ROWS_A_BLOCK] for top in range(0, len(rows), _ROWS_A_BLOCK))
     )
     body = "\n\\par\\medskip\n".join(blocks)
     return f"% {caption.translate(_ESCAPES)}\n{_START}\n{body}\n\\rcnnEnd\n"
@@ -58,6 +56,10 @@ def _tabular(cells: list[list[str]]) -> str:
         *(r"\toprule", header, r"\midrule", *lines, r"\bottomrule"),
         r"\end{tabular}}",
     ])  # fmt: skip
+
+
+def _cell(text: str, is_bold: bool) -> str:
+    return rf"\textbf{{{_escaped(text)}}}" if is_bold else _escaped(text)
 
 
 def _escaped(text: str) -> str:

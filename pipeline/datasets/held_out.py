@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from .copies import draw_together
 from .dataset import Dataset, seeded_choice
 
 _FINETUNING_SHARE, _MOST_FOR_FINETUNING = 0.05, 100
@@ -16,4 +17,5 @@ def held_out_of_finetuning(ids: Sequence[str]) -> list[str]:
 def held_out_for_calibration(dataset: Dataset) -> list[str]:
     """The validation images, or so few of them that what trains without them stays alike."""
     count = min(int(len(dataset.train) * _CALIBRATION_SHARE), _MOST_FOR_CALIBRATION)
-    return seeded_choice(dataset.validation_ids, count, "calibration")
+    share = count / max(len(dataset.validation_ids), 1)
+    return draw_together(dataset.validation_ids, share, 0, "calibration", copies={})

@@ -7,8 +7,6 @@ import numpy as np
 _SUREST = 1e-7  # how near to 0 and 1 a probability counts, so that its log odds are finite
 _LOWEST_CEILING = 0.05
 _FLATTEST = 0.01  # A better score never gets a lower confidence.
-# The flood of weak detections would bend the curve away from those that people look at.
-_DETECTIONS_AN_OBJECT = 3
 
 
 class Calibration(NamedTuple):
@@ -34,12 +32,11 @@ class Calibration(NamedTuple):
 
 
 def fit_calibration(
-    scores: np.ndarray, right: np.ndarray, objects: int, *, of_probabilities: bool
+    scores: np.ndarray, right: np.ndarray, *, of_probabilities: bool
 ) -> Calibration:
-    """From detections, best first, in images that hold `objects` objects."""
+    """From detections' scores, and whether each is right."""
     from scipy.optimize import minimize  # It is slow to import, and detection does without.
 
-    scores, right = (each[: _DETECTIONS_AN_OBJECT * objects] for each in (scores, right))
     # Platt's targets stop short of 0 and 1, so that a few examples cannot make the curve a step.
     targets = np.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
 

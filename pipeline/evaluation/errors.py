@@ -108,3 +108,26 @@ def mean_ap_by_size(matches: Matches, match_iou: float, metric: Metric) -> np.nd
         outcomes[(outcomes == Outcome.FALSE) & ~mine] = Outcome.IGNORED
         result.append(class_mean(average_precisions(matches, outcomes, metric, counted)))
     return np.array(result)
+
+
+def best_overlaps(matches: Matches) -> np.ndarray:
+    """For each object, its highest IoU with any detection of its class."""
+    return _best_overlaps(*paired_fields(matches.ranked, matches.truth), matches.truth.labels)
+
+
+@compiled()
+def _best_overlaps(
+    boxes: np.ndarray,
+    labels: np.ndarray,
+    images: np.ndarray,
+    objects: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    object_labels: np.ndarray,
+) -> np.ndarray:
+    best = np.zeros(len(objects))
+    for i, image in enumerate(images):
+        for j in range(starts[image], starts[image] + counts[image]):
+            if object_labels[j] == labels[i]:
+                best[j] = max(best[j], overlap(boxes, i, objects, j, False))
+    return best

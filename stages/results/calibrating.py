@@ -15,6 +15,9 @@ from ..engine.run import Run
 from .reading import dataset_of, read_detections, split_of
 
 RIGHT_IOU = 0.5
+# The flood of weak detections would bend the curve away from those that people look at.
+_DETECTIONS_AN_OBJECT = 3
+_FEWEST_HITS = 3
 # Without calibration. An SVM's own zero will not do: on a small dataset hardly a score reaches it.
 _ROUGH_MARGIN, _ROUGH_PROBABILITY = -0.5, 0.3
 
@@ -45,18 +48,18 @@ def calibrated(model: Model, run: Run) -> Model:
     if twin := twin_of(run):
         truth = GroundTruth(split_of(twin).scored, model.classes)
         matches, objects = Matches(read_detections(twin), truth), int(truth.counted.sum())
-        scores, right = judged(matches, matches.outcomes(RIGHT_IOU))
-        if right.any():
-            of_probabilities = _gives_probabilities(run)
-            calibration = fit_calibration(scores, right, objects, of_probabilities=of_probabilities)
+        ranked = judged(matches, matches.outcomes(RIGHT_IOU))
+        scores, right = (each[: _DETECTIONS_AN_OBJECT * objects] for each in ranked)
+        if right.sum() >= _FEWEST_HITS:
+            calibration = fit_calibration(scores, right, of_probabilities=_gives_probabilities(run))
             # On so few images the F1 of the outcomes is jagged, and that of the curve is not.
             threshold = best_threshold(scores, calibration(scores), objects)
             log.info("detect: calibrated on %d images with %d objects", len(truth.samples), objects)
             return replace(model, threshold=threshold, calibration=calibration)
     if run.params.detect.calibrate:
         log.warning(
-            "The model gives no confidences: no object was found in the training images that "
-            "could be spared to calibrate on. More images would mend that."
+            "The model gives no confidences: hardly an object was found in the training images "
+            "that could be spared to calibrate on. More images would mend that."
         )
     return model
 

@@ -104,7 +104,7 @@ def test_detect_gives_the_pipelines_own_detections(copied, update, rcnn, tmp_pat
         own = cached[cached.images == index]
         names = [dataset_of(run).classes[label] for label in own.labels]
         expected = sorted(zip(names, own.scores.tolist(), own.boxes.tolist()))
-        assert sorted(tuple(each.values()) for each in image["detections"]) == expected
+        assert sorted(tuple(each.values())[:3] for each in image["detections"]) == expected
     assert index == 6
 
 
@@ -130,7 +130,7 @@ def test_the_detector_takes_a_path_an_array_or_a_pil_image(model, tiny):
     everything = detector(file, threshold=-math.inf)
     shown = [each for each in everything if each.score >= detector.threshold]
     assert detector(str(file)) == detector(read_image(file)) == detector(Image.open(file)) == shown
-    assert len(shown) < len(everything) / 4
+    assert 0 < len(shown) < len(everything) / 4
     assert detector(file, proposals=[]) == []
     assert len(detector(np.zeros((1, 1), np.uint8), threshold=-math.inf)) == len(detector.classes)
 

@@ -41,6 +41,12 @@ def test_a_wide_table_fits_its_page_alone_and_in_a_paper(classes, tmp_path):
     assert "The end" in within
 
 
+def test_a_long_table_goes_on_over_the_page(tmp_path):
+    table = Table(["run", "mAP"], [[f"run{number}x", 0.5] for number in range(64)], "")
+    text = compiled(write(tmp_path / "t.tex", table.files("t")["t.tex"]))
+    assert all(row[0] in text for row in table.rows)
+
+
 def test_any_name_compiles(tmp_path):
     letters = "".join(map(chr, range(32, 0x250)))
     names = [*(letters[i : i + 20] for i in range(0, len(letters), 20)), "[x", "*", "猫", "Žofie"]

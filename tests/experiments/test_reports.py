@@ -79,6 +79,9 @@ def test_a_second_report_removes_what_it_outdates_and_nothing_else(awkward, rcnn
     assert rcnn("evaluate", *awkward, "--no-page").code == 0
     assert set(charts.iterdir()) == {edited, own}
     assert not [*(tmp_path / "out").glob("report*/*"), *(tmp_path / "out").glob("*.html")]
+    (tmp_path / "out/.rcnn-evaluate.json").unlink()  # as `cp out/* elsewhere` would
+    write(tmp_path / "out/results.tex", "mine")
+    assert "results.tex" in rcnn("evaluate", *awkward, "--no-page").err
 
 
 def test_workspaces_devkit_folders_and_coco_files_score_alike(finished, tiny, rcnn, tmp_path):

@@ -17,7 +17,7 @@ def drawn(count, seed=0):
 
 def test_on_a_logistic_curve_it_agrees_with_scikit_learn():
     scores, right = drawn(3000)
-    ours = fit_calibration(scores, right, 3000, of_probabilities=False)
+    ours = fit_calibration(scores, right, of_probabilities=False)
     expected = (
         LogisticRegression(C=1e6).fit(scores[:, None], right).predict_proba(scores[:, None])[:, 1]
     )
@@ -27,7 +27,7 @@ def test_on_a_logistic_curve_it_agrees_with_scikit_learn():
 def test_sure_scores_on_boxes_that_often_fit_badly_level_off():
     scores, right = drawn(5000)
     right &= np.random.default_rng(1).random(5000) < 0.6
-    fitted = fit_calibration(scores, right, 5000, of_probabilities=False)
+    fitted = fit_calibration(scores, right, of_probabilities=False)
     assert fitted(np.array(9.0)) == pytest.approx(0.6, abs=0.05)
     assert fitted.score_at(0.8) == np.inf
 
@@ -35,7 +35,7 @@ def test_sure_scores_on_boxes_that_often_fit_badly_level_off():
 def test_probabilities_that_are_right_stay_as_they_are():
     scores, right = drawn(20000)
     probabilities = Calibration(4, 1, 1, False)(scores)
-    fitted = fit_calibration(probabilities, right, len(right), of_probabilities=True)
+    fitted = fit_calibration(probabilities, right, of_probabilities=True)
     assert fitted(np.array([0, 0.2, 0.8, 1])) == pytest.approx([0, 0.2, 0.8, 1], abs=0.02)
     assert fitted(np.array(fitted.score_at(0.3))) == pytest.approx(0.3)
     assert (fitted.score_at(0), fitted.score_at(1)) == (0, np.inf)
@@ -43,7 +43,7 @@ def test_probabilities_that_are_right_stay_as_they_are():
 
 def test_a_better_score_is_never_less_confident():
     scores, right = drawn(200)
-    fitted = fit_calibration(scores, ~right, 200, of_probabilities=False)
+    fitted = fit_calibration(scores, ~right, of_probabilities=False)
     assert (np.diff(fitted(scores)) < 0).all()
 
 

@@ -7,6 +7,7 @@ from rcnn.experiments import studies
 from rcnn.experiments.workspaces import open_workspace
 from rcnn.stages.engine import supervisor
 from rcnn.stages.engine.cleaning import clean
+from rcnn.stages.results.calibrating import twin_of
 from support import set_params, write
 
 
@@ -18,6 +19,8 @@ def test_clean_removes_what_nothing_uses_and_nothing_else(copied, update):
     mine.append(write(copied / "results/.a.partial", "mine"))
     stages = "svm", "detect", "evaluate", "report"
     expected = {old.store.path(name) for stage in stages for name in old.artefacts(stage)}
+    twin = twin_of(old)
+    expected |= {old.store.path(name) for stage in stages[:2] for name in twin.artefacts(stage)}
     expected.add(write(copied / f"artifacts/svm/result/.{'0' * 32}.partial", "what a kill leaves"))
     assert set(clean(open_workspace(copied), dry_run=True).files) == expected
     assert set(clean(open_workspace(copied)).files) == expected

@@ -37,7 +37,8 @@ def commit(folder):
 
 
 def built(printed):
-    return re.findall(r"(\w+): done", printed)
+    """The model's own stages, without its twin's."""
+    return re.findall(r"(\w+): done", re.sub("(?s)training a twin.*?detect: done", "", printed))
 
 
 def test_repro_experiments_metrics_and_plots(fresh, finished):

@@ -86,7 +86,8 @@ def test_a_run_that_ends_early_sets_the_later_results_aside(copied, update):
     set_params(copied, {"detect.nms_iou": 0.6})
     update(copied, "evaluate")
     assert not (copied / "results/report.html").exists()
-    assert [file.read_bytes() for file in (copied / "results/outdated").iterdir()] == [page]
+    assert (copied / "results/outdated/report.html").read_bytes() == page
+    assert len([*copied.glob("results/outdated/report-pictures/*")]) == 7
     update(copied, "report")
     assert not (copied / "results/outdated").exists()
 
@@ -167,7 +168,8 @@ def test_a_damaged_shard_is_named_and_rebuilt_once_it_is_needed(copied, update, 
 
 
 def test_a_damaged_result_comes_back_from_its_carried_copy(copied, finished, update, caplog):
-    [victim] = (copied / "artifacts/svm/result").iterdir()
+    run = open_workspace(copied).run
+    victim = run.store.path(run.name("svm"))
     victim.write_bytes(victim.read_bytes()[:-100] + b"x" * 100)
     assert update(copied) == []
     assert f"{victim} is damaged" in caplog.text

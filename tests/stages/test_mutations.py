@@ -168,6 +168,7 @@ def results(folder):
     found["model"] = settings, {name: tensor.tobytes() for name, tensor in load(model).items()}
     if (page := folder / "results/report.html").exists():
         found["page"] = [line for line in page.read_text().splitlines() if "<td><code>" not in line]
+        found["pictures"] = sorted(map(Path.read_bytes, page.parent.glob("report-pictures/*")))
     return found
 
 
@@ -189,7 +190,8 @@ def test_every_file_in_a_key_has_an_edit(finished):
     files = {module.file for code in codes for module, _ in Reach(code.entries, ()).names}
     edited = {ROOT / file for edits in EDITS.values() for file in edits}
     only_types = "pipeline/datasets/source.py", "pipeline/heads/prediction.py"
-    assert files - edited == {ROOT / file for file in only_types}
+    not_run_here = "pipeline/hardware/padding.py", "experiments/reports/latex.py"  # a GPU's; tables
+    assert files - edited == {ROOT / file for file in (*only_types, *not_run_here)}
     for edits in EDITS.values():
         for file, (old, _) in edits.items():
             assert old in (PLUGINS.get(Path(file).name) or (ROOT / file).read_text()), file

@@ -110,6 +110,9 @@ function view(run, images, place) {
   byId("viewer-photo").replaceChildren(frame);
   const hadFocus = byId("reasons").contains(document.activeElement);
   byId("reasons").replaceChildren(...buttons.map((button) => element("li", {}, button)));
+  if (own.length > listed.length) {
+    byId("reasons").append(element("li", { className: "aside" }, `And ${own.length - listed.length} more: narrow the filters to see them.`));
+  }
   if (hadFocus) byId("close").focus();
   byId("earlier").onclick = () => view(run, images, place - 1);
   byId("later").onclick = () => view(run, images, place + 1);

@@ -45,15 +45,16 @@ function reasonFor(run, { kind, row, label, object }) {
   if (kind === "missed") {
     const score = run.objects.score[row];
     if (!Number.isNaN(score)) return `It is hit only at a score of ${score.toFixed(2)}, below the lowest that is shown.`;
-    if (run.objects.iou[row]) return `The best box of its class has an IoU of ${iou} with it, and a hit needs ${data.matchIou}.`;
-    return `No detection of ${own} belongs to it, at any score.`;
+    if (iou >= data.matchIou) return `A detection has an IoU of ${iou} with it, but fits another ${own} better, and can hit only that.`;
+    if (iou > 0) return `The best detection of ${own} has an IoU of ${iou} with it, and a hit needs ${data.matchIou}.`;
+    return `No detection of ${own} touches it, at any score.`;
   }
   return {
     hit: `Right: it has an IoU of ${iou} with this ${own}.`,
     Dupe: `A second box: it has an IoU of ${iou} with this ${own}, but a better detection has hit that already.`,
-    Loc: iou < data.matchIou
+    Loc: objects.counts[object]
       ? `A poor box: it has an IoU of ${iou} with this ${own}, and a hit needs ${data.matchIou}.`
-      : `A poor box: it lies on a crowd of ${own}, but too little of it lies inside.`,
+      : `A poor box: it touches a crowd or a difficult ${own}, with an IoU of ${iou}, but too loosely to be left uncounted.`,
     Sim: `The wrong class: it lies on this ${other}, a similar class, with an IoU of ${iou}.`,
     Oth: `The wrong class: it lies on this ${other}, with an IoU of ${iou}.`,
     BG: "Background: it has an IoU below 0.1 with every labelled object.",
