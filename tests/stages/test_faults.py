@@ -62,7 +62,7 @@ def test_real_kills(fresh, finished, update):
     ("part", "renames", "whose"),
     [
         ("artifacts/detect/boxes", 1, "old"),
-        ("results/outdated", 4, "old"),
+        ("results/outdated", 11, "old"),
         ("results/detections", 2, "new"),
     ],
 )

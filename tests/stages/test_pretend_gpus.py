@@ -20,7 +20,7 @@ from support import picture, random_boxes, scored_map
 
 SMALL = {"data.max_train_images": 6, "data.max_test_images": 2, "backbone.precision": "auto"}
 SMALL |= {"maps.size": 96, "train.epochs": 2, "train.width": 16, "train.batch_size": 2}
-SMALL |= {"finetune.iterations": 6, "warp.size": 32}
+SMALL |= {"finetune.iterations": 6, "warp.size": 32, "detect.calibrate": False}
 CASES = {
     "rcnn": ("quick", {}),
     "rcnn's head": ("quick", {"finetune.scope": "head", "finetune.width": 8}),
