@@ -89,4 +89,6 @@ def _spelled(key: str, value: object) -> object:
         "warp.size": "the network's own",
         "backbone.weights": "ImageNet's",
     }
-    return unset.get(key, "unset") if value is None else value
+    if value is None:
+        return unset.get(key, "unset")
+    return f"{value:.3g}" if isinstance(value, float) and 0 < value < 1 else value

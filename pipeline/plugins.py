@@ -64,7 +64,10 @@ def _function(name: str) -> Callable[..., Any]:
     try:
         function = getattr(importlib.import_module(module), attribute)
     except Exception as error:  # Importing runs the user's code, which may raise anything.
-        raise RcnnError(f"cannot load the plug-in {name}: {reason(error)}") from None
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == module
+        hint = ". It must be installed, or lie in the workspace; to detect, in the current folder"
+        message = f"cannot load the plug-in {name}: {reason(error)}{hint * is_absent}"
+        raise RcnnError(message) from None
     if not callable(function):
         raise RcnnError(f"the plug-in {name} is not a function")
     return function

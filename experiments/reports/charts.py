@@ -24,6 +24,7 @@ from ...pipeline.datasets.names import composed
 from ...pipeline.drawing import PALETTE, colour_of
 
 _LONG_NUMBER = 2000  # From here on, ticks in full would push the label out of the picture.
+_BARS_WITH_FIGURES = 12
 _WIDTH, _HEIGHT, _LEGEND_LINE = 4.6, 3.2, 0.2  # inches
 _LEGEND_LETTERS, _TICK_LETTERS, _NAME_BYTES = 52, 18, 120
 _MARKS: dict[str, Any] = {
@@ -128,6 +129,9 @@ def bars(title: str, groups: Sequence[str], values: Mapping[str, ArrayLike], y_l
             hatch = "//" * (index >= len(PALETTE))
             drawn = axes.bar(left, heights, width, align="edge", fc=colour_of(index), hatch=hatch)
             legend.append((name, drawn[0]))
+            if len(groups) * len(values) <= _BARS_WITH_FIGURES:  # A bar of zero then shows too.
+                axes.bar_label(drawn, fmt="{:z.1f}", size=8)
+        axes.set_ylim(min(0, axes.dataLim.y0), max(1, 1.1 * axes.dataLim.y1))
         axes.set_xticks(range(len(groups)), groups)
         axes.set_xlim(-0.5, len(groups) - 0.5)
         axes.grid(False, axis="x")

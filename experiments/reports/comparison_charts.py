@@ -13,6 +13,7 @@ from ..comparison import Comparison
 from .charts import Chart, Series, bars, heat_map, lines, shares
 
 _RUNS_WITH_A_MATRIX, _CLASSES_IN_A_MATRIX = 12, 30
+_TIDE_KINDS = "Dupe\n(a second box)", "Miss\n(no box at any score)"
 _GAINED = "mAP gained without it (points)"
 
 
@@ -65,7 +66,7 @@ def _errors(runs: list[Assessment]) -> Iterator[Chart]:
     costs = {run.name: 100 * run.diagnosis.error_costs for run in runs}
     yield bars("What each kind costs", ERRORS, costs, _GAINED)
     costs = {run.name: [100 * cost for cost in run.diagnosis.tide_costs.values()] for run in runs}
-    yield bars("What duplicates and misses cost", [*runs[0].diagnosis.tide_costs], costs, _GAINED)
+    yield bars("What duplicates and misses cost", _TIDE_KINDS, costs, _GAINED)
     for run in runs:
         per_class = np.bincount(
             run.diagnosis.matches.ranked.labels[run.diagnosis.kinds >= 0], minlength=1
