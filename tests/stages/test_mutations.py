@@ -113,6 +113,7 @@ def baseline(tiny, finished, tmp_path_factory):
     settings = {
         "plain": lambda: {"finetune.iterations": 2, "proposals.keep": "by_shape"},
         "head": lambda: HEAD,
+        "calibrated": lambda: {"data.max_train_images": None, "proposals.max_boxes": 40},
         "report": dict,
         "imported": lambda: imported_inputs(Path(tiny["data.path"]), root),
         "yolo_data": lambda: yolo_data(Path(tiny["data.path"]), root / "labelled"),
