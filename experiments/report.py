@@ -35,5 +35,5 @@ def build(run: Run) -> Page:
 
 
 def publish(run: Run) -> Files:
-    pictures = picture_files(split_of(run).scored, run.image_folder)
+    pictures = picture_files(split_of(run).scored, run.image_folder, run.machine.cores)
     return {**pictures, "report.html": run.result(Page).html}

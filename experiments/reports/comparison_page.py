@@ -5,6 +5,7 @@ from importlib.metadata import version
 from itertools import chain
 
 from ...pipeline.evaluation.intervals import RESAMPLES
+from ...pipeline.hardware.cores import usable_cores
 from ...stages.results.records import Section
 from ..comparison import Comparison
 from .browser import browser_data
@@ -20,7 +21,7 @@ def page_files(comparison: Comparison) -> Files:
     """The page with its pictures, and its charts for a paper."""
     charts = comparison_charts(comparison)
     return {
-        **picture_files(comparison.truth.samples, comparison.image_folder),
+        **picture_files(comparison.truth.samples, comparison.image_folder, usable_cores()),
         **chart_files(chain.from_iterable(charts)),
         PAGE: comparison_page(comparison, charts),
     }

@@ -9,7 +9,6 @@ from ...cache.fingerprint import fingerprint
 from ...pipeline.datasets.dataset import Sample
 from ...pipeline.drawing import jpeg_bytes
 from ...pipeline.errors import RcnnError
-from ...pipeline.hardware.cores import usable_cores
 
 FOLDER = "report-pictures"
 _SIDE = 800
@@ -22,7 +21,7 @@ def picture_name(sample: Sample, folder: Path) -> str | None:
     return f"{FOLDER}/{fingerprint(sample.id)}.jpg" if is_at_hand else None
 
 
-def picture_files(samples: list[Sample], folder: Path) -> dict[str, bytes]:
+def picture_files(samples: list[Sample], folder: Path, cores: int) -> dict[str, bytes]:
     """Each is encoded anew: upright, in a format that browsers know, and with no EXIF data."""
     side = round(_SIDE * min(1, _IMAGES_AT_FULL_SIDE / len(samples)) ** 0.5)
 
@@ -35,6 +34,6 @@ def picture_files(samples: list[Sample], folder: Path) -> dict[str, bytes]:
         return jpeg_bytes(picture, quality=72)
 
     named = {name: sample for sample in samples if (name := picture_name(sample, folder))}
-    with ThreadPoolExecutor(usable_cores()) as executor:
+    with ThreadPoolExecutor(cores) as executor:
         contents = executor.map(encoded, named.values())
         return {name: content for name, content in zip(named, contents) if content}
