@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...pipeline.boxes.overlap import overlaps_by_row
-from ...pipeline.evaluation.errors import ERRORS, best_overlaps
+from ...pipeline.evaluation.errors import ERRORS
 from ...pipeline.evaluation.voc import Outcome
 from ..assessment import Assessment, Diagnosis
 from ..comparison import Comparison
@@ -38,13 +37,8 @@ def browser_data(comparison: Comparison) -> dict[str, Any]:
 
 def _run(run: Assessment, most: int) -> dict[str, Any]:
     own = run.diagnosis
-    ranked, (kinds, objects) = own.matches.ranked, _verdicts(own, run.scoring.match_iou)
+    ranked, (kinds, objects, ious) = own.matches.ranked, _verdicts(own, run.scoring.match_iou)
     rows = np.argsort(-ranked.scores, kind="stable")[:most]
-    ious, has_object = np.zeros(len(rows)), objects[rows] >= 0
-    on_objects = rows[has_object]
-    ious[has_object] = overlaps_by_row(
-        ranked.boxes[on_objects], own.matches.truth.boxes[objects[on_objects]]
-    )
     return {
         "name": run.name,
         "threshold": float(np.float32(own.threshold)),
@@ -56,19 +50,20 @@ def _run(run: Assessment, most: int) -> dict[str, Any]:
             "box": _packed(_pixels(ranked.boxes[rows]), "u2"),
             "kind": _packed(kinds[rows], "u1"),
             "object": _packed(objects[rows], "i4"),
-            "iou": _packed(_hundredths(ious), "u1"),
+            "iou": _packed(_hundredths(ious[rows]), "u1"),
         },
         "objects": _fates(own),
     }
 
 
-def _verdicts(own: Diagnosis, match_iou: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each detection's place in `KINDS`, and the object that decided it, or -1."""
+def _verdicts(own: Diagnosis, match_iou: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each detection's place in `KINDS`, the object that decided it or -1, and their IoU."""
     kinds, is_on_target = own.errors.kinds.copy(), own.matches.best_iou >= match_iou
     kinds[is_on_target] = KINDS.index("Dupe")
     kinds[own.outcomes == Outcome.HIT] = KINDS.index("hit")
     kinds[own.outcomes == Outcome.IGNORED] = KINDS.index("ignored")
-    return kinds, np.where(is_on_target, own.matches.best_object, own.errors.culprits)
+    objects = np.where(is_on_target, own.matches.best_object, own.errors.culprits)
+    return kinds, objects, np.where(is_on_target, own.matches.best_iou, own.errors.culprit_ious)
 
 
 def _fates(own: Diagnosis) -> dict[str, tuple[str, str]]:
@@ -76,7 +71,7 @@ def _fates(own: Diagnosis) -> dict[str, tuple[str, str]]:
     matches, is_hit = own.matches, own.outcomes == Outcome.HIT
     scores = np.full(len(matches.truth.boxes), np.nan)
     scores[matches.best_object[is_hit]] = matches.ranked.scores[is_hit]
-    ious = _hundredths(best_overlaps(matches))
+    ious = _hundredths(own.errors.object_ious)
     return {"score": _packed(scores, "f4"), "iou": _packed(ious, "u1")}
 
 

@@ -1,8 +1,8 @@
 """The page of `rcnn explain`, with a PNG for each step."""
 
 import json
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from PIL.Image import Image
@@ -24,14 +24,9 @@ _METHODS = {
 _SCORE_STOPS = 101
 
 
-class _Step(NamedTuple):
-    name: str  # explanation.html has a text for each
-    draw: Callable[[], Image]
-
-
 def explanation_files(explanation: Explanation, image_name: str) -> dict[str, str | bytes]:
     pictures = Pictures(explanation)
-    drawn = {step.name: step.draw() for step in _steps(explanation, pictures)}
+    drawn = dict(_steps(explanation, pictures))
     files = {name: f"{number}-{name}.png" for number, name in enumerate(drawn, start=1)}
     page = render(
         "explanation.html",
@@ -59,24 +54,25 @@ def explanation_files(explanation: Explanation, image_name: str) -> dict[str, st
     }
 
 
-def _steps(own: Explanation, pictures: Pictures) -> Iterator[_Step]:
+def _steps(own: Explanation, pictures: Pictures) -> Iterator[tuple[str, Image]]:
+    """By name, for each of which explanation.html has a text."""
     if own.hierarchy:
-        yield _Step("segmentation", pictures.segmentation)
-        yield _Step("hierarchy", pictures.hierarchy)
+        yield "segmentation", pictures.segmentation()
+        yield "hierarchy", pictures.hierarchy()
     if own.regions is not None and own.anchors is None:
-        yield _Step("proposals", pictures.regions)
+        yield "proposals", pictures.regions()
     if own.warps:
-        yield _Step("warps", pictures.warps)
+        yield "warps", pictures.warps()
     if own.feature_map is not None:
-        yield _Step("map", pictures.feature_map)
+        yield "map", pictures.feature_map()
     if own.anchors is not None:
-        yield _Step("grid" if own.method == "yolo" else "anchors", pictures.anchors)
+        yield "grid" if own.method == "yolo" else "anchors", pictures.anchors()
         if own.regions is not None:
-            yield _Step("regions", pictures.regions)
-    yield _Step("scores", pictures.scores)
-    yield _Step("regression", pictures.regression)
-    yield _Step("nms", pictures.suppression)
-    yield _Step("result", pictures.result)
+            yield "regions", pictures.regions()
+    yield "scores", pictures.scores()
+    yield "regression", pictures.regression()
+    yield "nms", pictures.suppression()
+    yield "result", pictures.result()
 
 
 def _for_the_sliders(own: Explanation) -> dict[str, Any]:

@@ -34,13 +34,3 @@ def _all_overlaps(a: np.ndarray, b: np.ndarray, of_first: bool) -> np.ndarray:
         for j in range(len(b)):
             result[i, j] = overlap(a, i, b, j, of_first)
     return result
-
-
-def overlaps_by_row(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The IoU of each box of `a` with the same row of `b`."""
-    return _overlaps_by_row(as_boxes(a), as_boxes(b))
-
-
-@compiled()
-def _overlaps_by_row(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.array([overlap(a, i, b, i, False) for i in range(len(a))])

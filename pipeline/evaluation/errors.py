@@ -26,11 +26,13 @@ _SIMILAR = (
 
 
 class Errors(NamedTuple):
-    """For each ranked detection. Objects go by their row in the truth, and -1 is none."""
+    """All but the last are for each ranked detection. Objects go by their row, and -1 is none."""
 
     kinds: np.ndarray  # the first of `ERRORS` that applies; -1 if it is not false
     culprits: np.ndarray  # of the objects that make it that kind, the one that it overlaps most
     mistaken: np.ndarray  # the object that a false one would have hit, under another label
+    culprit_ious: np.ndarray  # 0 where there is no culprit
+    object_ious: np.ndarray  # each object's highest, with any detection of its class
 
 
 def find_errors(matches: Matches, outcomes: np.ndarray, match_iou: float) -> Errors:
@@ -43,8 +45,9 @@ def find_errors(matches: Matches, outcomes: np.ndarray, match_iou: float) -> Err
     np.fill_diagonal(kinds_by_classes, 0)
     fields = *paired_fields(ranked, truth), truth.labels, kinds_by_classes
     errors = Errors(*_first_kinds(*fields, float(match_iou)))
-    for field in errors:
-        field[outcomes != Outcome.FALSE] = -1
+    is_spared = outcomes != Outcome.FALSE
+    errors.kinds[is_spared] = errors.culprits[is_spared] = errors.mistaken[is_spared] = -1
+    errors.culprit_ious[is_spared] = 0
     return errors
 
 
@@ -59,20 +62,23 @@ def _first_kinds(
     object_labels: np.ndarray,
     kinds_by_classes: np.ndarray,
     match_iou: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     kinds = np.full(len(boxes), _BACKGROUND, np.int8)
     culprits, mistaken = np.full(len(boxes), -1, np.int32), np.full(len(boxes), -1, np.int32)
+    culprit_ious, object_ious = np.zeros(len(boxes)), np.zeros(len(objects))
     for i, image in enumerate(images):
-        culprits_iou, mistakens_iou = 0.0, match_iou
+        mistakens_iou = match_iou
         for j in range(starts[image], starts[image] + counts[image]):
             iou = overlap(boxes, i, objects, j, False)
             kind = kinds_by_classes[labels[i], object_labels[j]]
-            is_first = kind < kinds[i] or (kind == kinds[i] and iou > culprits_iou)
+            is_first = kind < kinds[i] or (kind == kinds[i] and iou > culprit_ious[i])
             if iou >= TOUCHING and is_first:
-                kinds[i], culprits[i], culprits_iou = kind, j, iou
-            if object_labels[j] != labels[i] and iou >= mistakens_iou:
+                kinds[i], culprits[i], culprit_ious[i] = kind, j, iou
+            if object_labels[j] == labels[i]:
+                object_ious[j] = max(object_ious[j], iou)
+            elif iou >= mistakens_iou:
                 mistaken[i], mistakens_iou = j, iou
-    return kinds, culprits, mistaken
+    return kinds, culprits, mistaken, culprit_ious, object_ious
 
 
 def error_costs(
@@ -108,26 +114,3 @@ def mean_ap_by_size(matches: Matches, match_iou: float, metric: Metric) -> np.nd
         outcomes[(outcomes == Outcome.FALSE) & ~mine] = Outcome.IGNORED
         result.append(class_mean(average_precisions(matches, outcomes, metric, counted)))
     return np.array(result)
-
-
-def best_overlaps(matches: Matches) -> np.ndarray:
-    """For each object, its highest IoU with any detection of its class."""
-    return _best_overlaps(*paired_fields(matches.ranked, matches.truth), matches.truth.labels)
-
-
-@compiled()
-def _best_overlaps(
-    boxes: np.ndarray,
-    labels: np.ndarray,
-    images: np.ndarray,
-    objects: np.ndarray,
-    starts: np.ndarray,
-    counts: np.ndarray,
-    object_labels: np.ndarray,
-) -> np.ndarray:
-    best = np.zeros(len(objects))
-    for i, image in enumerate(images):
-        for j in range(starts[image], starts[image] + counts[image]):
-            if object_labels[j] == labels[i]:
-                best[j] = max(best[j], overlap(boxes, i, objects, j, False))
-    return best

@@ -1,5 +1,6 @@
 """What non-maximum suppression (NMS) did with each candidate, and why."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +21,23 @@ class Decision(NamedTuple):
 
 
 def decisions(
-    scored: Scored, labels: np.ndarray, ranks: np.ndarray, suppression: Suppression
-) -> list[Decision]:
-    """For the best candidates, which go by their `labels` and their `ranks` within the class."""
-    scores = suppression(scored.boxes, scored.candidates.scores)[labels, ranks]
-    boxes, is_kept = scored.boxes[labels, ranks], np.isfinite(scores)
-    is_rival = (labels[:, None] == labels) & (ranks[:, None] > ranks) & is_kept
-    overlaps = np.where(is_rival, iou(boxes, boxes), 0)
+    scored: Scored, labels: np.ndarray, ranks: np.ndarray, rules: Mapping[float, Suppression]
+) -> dict[float, list[Decision]]:
+    """Under each rule, for the candidates with these `labels` and `ranks` within their class."""
+    boxes = scored.boxes[labels, ranks]
+    is_better = (labels[:, None] == labels) & (ranks[:, None] > ranks)
+    with_better = np.where(is_better, iou(boxes, boxes), 0)
+    return {
+        key: _decided(rule(scored.boxes, scored.candidates.scores)[labels, ranks], with_better)
+        for key, rule in rules.items()
+    }
+
+
+def _decided(scores: np.ndarray, with_better: np.ndarray) -> list[Decision]:
+    is_kept = np.isfinite(scores)
     return [
         Decision(
             score if kept else None, int(own.argmax()) if own.any() else None, own.max().item()
         )
-        for score, kept, own in zip(scores.tolist(), is_kept, overlaps)
+        for score, kept, own in zip(scores.tolist(), is_kept, with_better * is_kept)
     ]

@@ -95,7 +95,7 @@ def explained(
         warps=_warps(trace, candidates),
         scores=scores,
         candidates=candidates,
-        decisions_by_iou={k: decisions(trace.scored, labels, ranks, v) for k, v in rules.items()},
+        decisions_by_iou=decisions(trace.scored, labels, ranks, rules),
         detections=detections,
     )
 

@@ -73,9 +73,8 @@ def without_crowds(matches: torch.Tensor, boxes: torch.Tensor, targets: Targets)
     sides = torch.minimum(crowds[..., 2:], boxes[:, 2:]) - torch.maximum(
         crowds[..., :2], boxes[:, :2]
     )
-    shared, own = sides.clamp(min=0).prod(dim=-1), box_area(boxes)
-    ious = shared / (own + box_area(targets.crowds)[:, None] - shared)
-    shares = torch.maximum(shared / own, 2 * ious).amax(dim=0)  # as `in_crowd` has it
+    inside, ious = sides.clamp(min=0).prod(dim=-1) / box_area(boxes), box_iou(targets.crowds, boxes)
+    shares = torch.maximum(inside, 2 * ious).amax(dim=0)  # as `in_crowd` has it
     return torch.where((matches == NEGATIVE) & (shares >= INSIDE_A_CROWD), IGNORED, matches)
 
 
